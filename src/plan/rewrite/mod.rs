@@ -19,6 +19,7 @@ mod pushdown;
 mod scalar_subquery;
 #[cfg(test)]
 mod tests;
+mod ties;
 
 pub use flatten::is_connected;
 pub use prune::rewrite as prune;
@@ -47,5 +48,6 @@ pub fn rewrite(
     let query = outer_aggregate::rewrite(distinct_arguments::rewrite(query, ids), ids);
     let query = tidy(match_counts::rewrite(query, ids, is_own_index));
     let query = one_row::rewrite(projections::rewrite(prune::rewrite(query, &needed)));
+    let query = ties::rewrite(query, ids);
     clock::mark(projections::rewrite(prune::rewrite(clock::hoist(query, ids), &needed)))
 }
