@@ -61,8 +61,9 @@ pub struct TableColumn {
     pub type_name: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub collation: Option<String>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub nested_collation: bool,
+    /// See [`Field::collated_type`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collated_type: Option<String>,
 }
 
 impl TableColumn {
@@ -70,11 +71,15 @@ impl TableColumn {
     pub fn ty(&self) -> Type {
         self.collation
             .as_ref()
-            .map_or_else(|| Type::named(&self.type_name), |collation| Type::Collated(collation.as_str().into()))
+            .map_or_else(|| Type::named(self.full_type()), |collation| Type::Collated(collation.as_str().into()))
     }
 
     pub fn definition(&self) -> String {
-        column_definition(&self.name, &self.type_name, self.collation.as_deref())
+        column_definition(&self.name, self.full_type(), self.collation.as_deref())
+    }
+
+    fn full_type(&self) -> &str {
+        self.collated_type.as_ref().unwrap_or(&self.type_name)
     }
 }
 
@@ -83,8 +88,8 @@ pub fn columns_of(connection: &Connection, relation: &str) -> DbResult<Vec<Table
 }
 
 impl From<Field> for TableColumn {
-    fn from(Field { name, type_name, collation, nested_collation }: Field) -> Self {
-        Self { name, type_name, collation, nested_collation }
+    fn from(Field { name, type_name, collation, collated_type }: Field) -> Self {
+        Self { name, type_name, collation, collated_type }
     }
 }
 

@@ -21,8 +21,9 @@ impl Reader<'_> {
         let mut join =
             Join { kind: JoinKind::Inner, left: left.relation, right: right.relation, on, domain, unique_right: false };
         let kind = json.text("join_type");
-        if json.text("type") == "LOGICAL_ASOF_JOIN" {
-            return self.asof(join, kind, columns);
+        // A left row has a nearest match if it has any, so semi and anti joins need not know of ASOF.
+        if json.text("type") == "LOGICAL_ASOF_JOIN" && !["SEMI", "ANTI"].contains(&kind) {
+            return Ok(Node::unordered(self.asof(join, kind)?, columns));
         }
         join.kind = match kind {
             "INNER" | "" if join.domain.is_none() => {
@@ -144,23 +145,5 @@ impl Reader<'_> {
             (value.clone(), count.scalar().compare(Comparison::Greater, Scalar::bigint(1)).choose(error, only.scalar()))
         });
         Ok(join.into_relation().extend(checked))
-    }
-
-    fn asof(&mut self, mut join: Join, kind: &str, columns: Vec<Column>) -> Binding<Node> {
-        let (keys, others) = join.split_on();
-        let right = join.right.column_set();
-        let ([Scalar::Compare(_, _, time)], "INNER" | "LEFT") = (others.as_slice(), kind) else {
-            return unsupported("an ASOF join that is not inner or left, or has further conditions");
-        };
-        if !time.reads_only(&right) {
-            return unsupported("an ASOF join with further conditions");
-        }
-        // Of right rows that tie, DuckDB takes any. Settling on one keeps a later retraction true to it.
-        let partition = keys.iter().map(|key| key.right.clone()).chain([(**time).clone()]).collect();
-        let right_columns = join.right.columns();
-        join.right = self.first_of_each(join.right, partition, Vec::new()).keep(&right_columns);
-        join.on = keys.into_iter().map(|key| key.left.compare(key.comparison, key.right)).chain(others).collect();
-        join.kind = JoinKind::Asof { keep_unmatched: kind == "LEFT" };
-        Ok(Node::unordered(join.into_relation(), columns))
     }
 }

@@ -3,6 +3,7 @@
 //! Binding happens in a scratch database that holds empty copies of what the query mentions, because the
 //! statistics of real tables leak even into an unoptimised plan.
 
+mod asof;
 mod clock;
 mod expression;
 mod inputs;

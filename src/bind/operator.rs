@@ -130,9 +130,6 @@ impl Reader<'_> {
         if part("catalog") == "temp" {
             return unsupported(format!("the temporary table {}", part("table")));
         }
-        if self.binder.inputs.tables[table].columns.iter().any(|column| column.nested_collation) {
-            return unsupported(format!("the table {}, which has a collation inside a nested type", part("table")));
-        }
         let source = self.sources.iter().position(|known| *known == table).unwrap_or_else(|| {
             self.sources.push(table);
             self.sources.len() - 1
@@ -416,9 +413,6 @@ impl Reader<'_> {
     }
 
     fn recursive_cte(&mut self, json: &Value) -> Binding<Node> {
-        if !json.items("key_targets").is_empty() {
-            return unsupported("a recursive CTE with USING KEY");
-        }
         let anchor = self.child(json, 0)?;
         let (id, columns): (SharedId, Vec<Column>) =
             (self.ids.next_id(), anchor.columns.iter().map(|column| self.ids.like(column)).collect());

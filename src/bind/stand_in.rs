@@ -84,7 +84,7 @@ impl FileScan {
                 name: "filename".into(),
                 type_name: "VARCHAR".into(),
                 collation: None,
-                nested_collation: false,
+                collated_type: None,
             });
         }
     }

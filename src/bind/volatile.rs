@@ -132,6 +132,8 @@ fn check_tree(json: &Value, has_row_id_column: bool, clock: &mut Option<String>)
         "COLUMN_REF" if json.items("column_names").len() == 1 && BARE.contains(&column.as_str()) => {
             check_call(&column, 0)?
         }
+        // DuckDB fails to serialise the plan of one.
+        _ if !json.items("key_targets").is_empty() => return unsupported("a recursive CTE with USING KEY"),
         _ if json["sample"].is_object() => return unsupported("sampling"),
         _ if json.text("type") == "TABLE_FUNCTION"
             && json["function"].text("function_name").eq_ignore_ascii_case("query") =>

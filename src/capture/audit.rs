@@ -17,7 +17,7 @@ impl Tracker<'_> {
         for column in &source.columns {
             match present.iter().find(|present| present.name.eq_ignore_ascii_case(&column.name)) {
                 None => return Some(format!("{name} lost its column {}", column.name)),
-                Some(now) if (&now.type_name, &now.collation) != (&column.type_name, &column.collation) => {
+                Some(now) if now.ty() != column.ty() => {
                     return Some(format!("the column {} of {name} changed its type", column.name));
                 }
                 Some(_) => {}

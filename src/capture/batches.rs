@@ -7,6 +7,7 @@ use super::{Tracker, fingerprint, row_hash};
 use crate::catalog::{Capture, Id, Source};
 use crate::db::{Connection, DbResult};
 use crate::delta::{MULTIPLICITY, change_column};
+use crate::ir::Type;
 use crate::sql::identifier;
 
 pub const BATCH: &str = "openivm_batch";
@@ -68,8 +69,8 @@ pub fn expected(connection: &Connection, source: &Source) -> DbResult<(u64, Opti
 /// Whether some changes spell one value in two ways. DuckDB skips an update in place from 0.0 to -0.0, or from a
 /// month to 30 days, and still shows it to the trigger.
 fn has_respellings(source: &Source) -> String {
-    let uncollated = source.columns.iter().filter(|column| column.collation.is_none());
-    let tests = uncollated.filter(|column| column.ty().has_spellings()).map(|column| {
+    // By the type's name, which has no collation: an update from 'a' to 'A' is carried out.
+    let tests = source.columns.iter().filter(|column| Type::named(&column.type_name).has_spellings()).map(|column| {
         let name = identifier(&change_column(&column.name));
         match column.ty().is_float() {
             true => format!(" OR count(DISTINCT signbit({name})) FILTER ({name} = 0 OR isnan({name})) > 1"),

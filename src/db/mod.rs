@@ -12,6 +12,7 @@ mod instance;
 mod postgres;
 mod result;
 mod scratch;
+mod types;
 
 pub use collection::{Collection, Scope};
 pub use connection::{Connection, Interrupter, Row};

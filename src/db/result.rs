@@ -5,8 +5,8 @@ use std::ptr::null_mut;
 
 use libduckdb_sys::v2 as c;
 
-use super::handle::{Owned, call, copy_text, output, rendered, value_text};
-use super::{Connection, DbResult, Row};
+use super::handle::{Owned, call, copy_text, output};
+use super::{Connection, DbResult, Row, types};
 
 pub(super) type Chunk = Owned<c::_duckdb_v2_data_chunk>;
 
@@ -15,8 +15,8 @@ pub struct Field {
     pub name: String,
     pub type_name: String,
     pub collation: Option<String>,
-    /// A collation inside a list or struct, which no type name can spell.
-    pub nested_collation: bool,
+    /// A nested type with the collations inside it, if it has any. `type_name` leaves them out.
+    pub collated_type: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -143,44 +143,15 @@ pub(super) fn fields(schema: &Owned<c::_duckdb_v2_schema>) -> DbResult<Vec<Field
         let mut name = c::duckdb_v2_str::default();
         let ty =
             output(null_mut(), |ty, error| c::duckdb_v2_schema_get_field(schema.raw, index, &mut name, ty, error))?;
-        let type_name =
-            rendered(|text, size, length, error| c::duckdb_v2_logical_type_to_text(ty, text, size, length, error))?;
-        let collation = if type_name.contains("VARCHAR") { collation_within(ty)? } else { None };
-        let nested_collation = collation.is_some() && type_name != "VARCHAR";
-        Ok(Field {
-            name: copy_text(name),
-            type_name,
-            collation: collation.filter(|_| !nested_collation),
-            nested_collation,
-        })
+        let type_name = types::name(ty)?;
+        let (collation, collated_type) = match type_name.as_str() {
+            "VARCHAR" => (types::collation(ty)?, None),
+            name if name.contains("VARCHAR") => (None, types::with_collations(ty)?),
+            _ => (None, None),
+        };
+        Ok(Field { name: copy_text(name), type_name, collation, collated_type })
     };
     (0..count).map(field).collect()
-}
-
-fn collation_within(ty: c::duckdb_v2_logical_type_handle) -> DbResult<Option<String>> {
-    use c::DUCKDB_V2_LOGICAL_TYPE_ID::*;
-    unsafe {
-        let id =
-            output(DUCKDB_V2_LOGICAL_TYPE_ID_INVALID, |out, error| c::duckdb_v2_logical_type_get_id(ty, out, error))?;
-        for index in 0..output(0, |out, error| c::duckdb_v2_logical_type_get_param_count(ty, out, error))? {
-            let mut name = c::duckdb_v2_str::default();
-            let parameter = Owned::new(c::duckdb_v2_value_destroy, |out, error| {
-                c::duckdb_v2_logical_type_get_param(ty, index, &mut name, out, error)
-            })?;
-            if id == DUCKDB_V2_LOGICAL_TYPE_ID_VARCHAR {
-                return value_text(&parameter).map(Some);
-            }
-            let child = Owned::new(c::duckdb_v2_logical_type_destroy, |out, error| {
-                c::duckdb_v2_value_get_type(parameter.raw, out, error)
-            });
-            // A width, a length or a label is a parameter too, but no type.
-            let Ok(child) = child else { break };
-            if let Some(collation) = collation_within(child.raw)? {
-                return Ok(Some(collation));
-            }
-        }
-    }
-    Ok(None)
 }
 
 /// Up to a few thousand rows of text.

@@ -140,7 +140,7 @@ impl Session {
                     column.definition(),
                     set_default.clone().unwrap_or_default()
                 )),
-                Some((old, ..)) if (&old.type_name, &old.collation) == (&column.type_name, &column.collation) => {}
+                Some((old, ..)) if old.ty() == column.ty() => {}
                 Some((old, ..)) if is_lossless(&old.type_name, &column.type_name) => {
                     changes.push(format!("ALTER {quoted} TYPE{}", &column.definition()[quoted.len()..]));
                 }

@@ -90,9 +90,9 @@ impl Type {
     pub fn has_spellings(&self) -> bool {
         match self {
             Self::Double | Self::Collated(_) => true,
-            Self::Named(name) => {
-                ["FLOAT", "DOUBLE", "INTERVAL", "VARIANT", "TIME WITH"].iter().any(|part| name.contains(part))
-            }
+            Self::Named(name) => ["FLOAT", "DOUBLE", "INTERVAL", "VARIANT", "TIME WITH", "\"varchar\"("]
+                .iter()
+                .any(|part| name.contains(part)),
             Self::List(item) | Self::Array(item, _) => item.has_spellings(),
             Self::Map(key, value) => key.has_spellings() || value.has_spellings(),
             Self::Struct(fields) | Self::Union(fields) => fields.iter().any(|(_, ty)| ty.has_spellings()),

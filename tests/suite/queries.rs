@@ -58,10 +58,13 @@ fn random_deeply_nested_operators() {
 }
 
 /// Each with three values, of which the first two may compare equal.
-const TYPES: [(&str, [&str; 3]); 14] = [
+const TYPES: [(&str, [&str; 3]); 17] = [
     ("DOUBLE", ["0.0", "-0.0::DOUBLE", "'NaN'"]),
     ("INTERVAL", ["'1 month'", "'30 days'", "'1 hour'"]),
     ("VARCHAR COLLATE NOCASE", ["'a'", "'A'", "'it''s'"]),
+    ("\"varchar\"('nocase')[1]", ["['a']", "['A']", "[NULL]"]),
+    ("STRUCT(\"b c\" \"varchar\"('nocase')[], d DECIMAL(3, 1))", ["(['a'], 1)", "(['A'], 1)", "(NULL, 1)"]),
+    ("MAP(INT, \"varchar\"('nocase'))", ["MAP {1: 'a'}", "MAP {1: 'A'}", "MAP {}"]),
     ("TIMESTAMPTZ", ["'2024-01-01 01:00+01'", "'2024-01-01 00:00+00'", "'infinity'"]),
     ("INT[]", ["[1, NULL]", "[]", "[1]"]),
     ("INT[2]", ["[1, NULL]", "[1, 2]", "[0, 0]"]),
@@ -107,6 +110,43 @@ fn every_type_serves_as_key_and_as_payload() {
         // DuckDB skips the update for the first two types, though it tells the trigger of it.
         let unexpected = format!("{FULL_REFRESHES} AND reason NOT LIKE '%how a value is spelled'");
         assert_eq!(run(&mut session, &unexpected), Rows::new(), "{ty}");
+    }
+}
+
+#[test]
+fn a_view_hands_on_the_collation_inside_a_list() {
+    let mut session = session(
+        "CREATE TABLE t (k INT, s VARCHAR COLLATE NOCASE); INSERT INTO t VALUES (1, 'a'), (2, 'b');
+        CREATE MATERIALIZED VIEW lists AS SELECT k, list(s ORDER BY s) AS l FROM t GROUP BY k;
+        CREATE MATERIALIZED VIEW found AS FROM lists WHERE l[1] = 'a';",
+    );
+    run(&mut session, "UPDATE t SET s = 'A'; PRAGMA refresh('lists')");
+    assert_eq!(value(&mut session, "SELECT string_agg(k || l::VARCHAR, ' ' ORDER BY k) FROM found"), "1[A] 2[A]");
+    assert_eq!(run(&mut session, FULL_REFRESHES), Rows::new());
+}
+
+/// Whichever way the rows are ordered, a row that is first by one window is first by the others.
+#[test]
+fn windows_agree_on_the_order_of_equal_rows() {
+    let place = |partition: &str| format!("row_number() OVER (PARTITION BY {partition} ORDER BY v DESC)");
+    let (fine, coarse, crossing) = (place("a, b"), place("a"), place("b"));
+    let queries = [
+        format!("SELECT a, b, v, {fine} AS x, {coarse} AS y, {crossing} AS z FROM t"),
+        format!("SELECT *, {crossing} AS z FROM (SELECT *, {coarse} AS y FROM (SELECT *, {fine} AS x FROM t))"),
+    ];
+    for query in queries {
+        let rows = |count: u32| format!("SELECT n % 2 AS a, n % 3 AS b, hash(n) % 20 AS v FROM range({count}) AS r(n)");
+        let mut session = session(&format!("CREATE TABLE t AS {}; CREATE MATERIALIZED VIEW v AS {query}", rows(900)));
+        for change in ["", &format!("INSERT INTO t {}", rows(100)), "DELETE FROM t WHERE rowid % 7 = 0"] {
+            run(&mut session, &format!("{change}; PRAGMA refresh('v')"));
+            let crossed = "SELECT count(*) FROM v AS p JOIN v AS q USING (a, b, v)
+                WHERE p.x < q.x AND (p.y > q.y OR p.z > q.z)";
+            assert_eq!(value(&mut session, crossed), "0", "{query}: {change}");
+            for column in ["x", "y", "z"] {
+                let [held, wanted] = ["v", &format!("({query})")].map(|from| format!("SELECT v, {column} FROM {from}"));
+                assert!(same_rows(&run(&mut session, &held), &run(&mut session, &wanted)), "{column}: {change}");
+            }
+        }
     }
 }
 

@@ -166,11 +166,25 @@ impl Dice {
         match self.pick(&["INNER", "INNER", "LEFT", "LEFT", "RIGHT", "FULL", "SEMI", "ANTI", "ASOF", "LATERAL"]) {
             kind @ ("SEMI" | "ANTI") => format!("SELECT k, v, s FROM {from} {kind} JOIN ({right}) AS {b} ON {on}"),
             // Of right rows that tie DuckDB takes any, so only what they share is shown.
-            "ASOF" => format!(
-                "SELECT {a}.k, {b}.v, {a}.s FROM {from} ASOF {} JOIN ({right}) AS {b} ON {a}.k = {b}.k AND {a}.v {} {b}.v",
-                self.pick(&["", "LEFT"]),
-                self.pick(&[">=", ">", "<=", "<"])
-            ),
+            "ASOF" => {
+                let kind = self.pick(&["", "", "LEFT", "LEFT", "RIGHT", "FULL", "SEMI", "ANTI"]);
+                let further = [
+                    format!("{a}.s <> {b}.s"),
+                    format!("abs({a}.v - {b}.v) < 2"),
+                    format!("{a}.s > 'a'"),
+                    format!("{b}.s > 'a'"),
+                ];
+                let further = match kind {
+                    "RIGHT" | "FULL" => "true",
+                    _ => self.pick(&["true", "true", &further[0], &further[1], &further[2], &further[3]]),
+                };
+                format!(
+                    "SELECT {a}.k, {}.v, {a}.s FROM {from} ASOF {kind} JOIN ({right}) AS {b} ON {a}.k = {b}.k AND {a}.v {} {b}.v{}",
+                    if ["SEMI", "ANTI"].contains(&kind) { a } else { &b },
+                    self.pick(&[">=", ">", "<=", "<"]),
+                    if further == "true" { String::new() } else { format!(" AND {further}") }
+                )
+            }
             "LATERAL" => {
                 let (inner, tail) = (
                     self.pick(&["k, v, s", "max(k) AS k, count(*)::INT AS v, min(s) AS s"]),

@@ -125,7 +125,7 @@ const ROWS: &str = r"(1, 2.50, 2.5, 'a_b\c', DATE '2024-01-31', TIMESTAMP '2024-
     (0, 0.00, 0.0, '', DATE '2024-03-03', NULL), (NULL, NULL, NULL, NULL, NULL, NULL)";
 
 /// Every function that the dialect has.
-const FUNCTIONS: [&str; 9] = [
+const FUNCTIONS: [&str; 12] = [
     "n + 1, -n, +n, n * d, d - 1, n // 2, n % 4, n / 2, x / n = x / 0, n ** 2, n & 3, n | 4, xor(n, 1), ~n, d::INT, x::INT, TRY_CAST(s AS INT), TRY(n * 2147483647), d::VARCHAR,
      abs(d), ceil(d), floor(x), ceiling(x), round(d, 1), round(x), round(x, 1), trunc(x), sign(n), isfinite(x), isinf(x), isnan(x), least(n, 0), greatest(n, NULL), nullif(n, 0)",
     "acos(d / 9), asin(d / 9), atan(x), atan2(x, 2), cbrt(x), cos(x), sin(x), tan(x), degrees(x), radians(x), exp(x), ln(x + 9), log(x + 9), log10(x + 9), log2(x + 9), log(3, x + 9), sqrt(x + 9), pow(x, 2), pi() * x, tanh(x)",
@@ -140,6 +140,9 @@ const FUNCTIONS: [&str; 9] = [
      list(n ORDER BY x DESC), string_agg(s, ';' ORDER BY day), first(s ORDER BY n), last(n ORDER BY n NULLS FIRST), any_value(1), mode(1)",
     "row_number() OVER w, dense_rank() OVER w, percent_rank() OVER w, cume_dist() OVER w, ntile(2) OVER w, lag(s) OVER w, lead(n, 2, 9) OVER w, first_value(d) OVER w, last_value(t IGNORE NULLS) OVER w, nth_value(s, 2) OVER w,
      sum(d) OVER (ORDER BY n ROWS 1 PRECEDING), count(*) OVER (ORDER BY n RANGE BETWEEN 1 PRECEDING AND 1 FOLLOWING), avg(n) OVER ()",
+    "n, row_number() OVER (PARTITION BY n > 0 ORDER BY n), ntile(2) OVER w",
+    "n, m FROM t ASOF FULL JOIN (SELECT i AS m FROM generate_series(-2, 0) AS g(i)) ON n >= m --",
+    "n, m FROM t ASOF LEFT JOIN (SELECT i AS m FROM generate_series(-2, 0) AS g(i)) ON n >= m AND n - m <> 1 --",
     "n, m FROM t ASOF LEFT JOIN (SELECT i AS m FROM generate_series(-2, 0) AS g(i)) ON n >= m --",
     "n, count(*), grouping(n) FROM t, unnest([n, 1]) AS u(i), (VALUES (1), (2)) GROUP BY ROLLUP (n) --",
 ];

@@ -43,6 +43,8 @@ bounded! {
     not_in: "FROM a WHERE k NOT IN (SELECT k FROM b)", MATCH, [0, 8];
     exists_under_or: "FROM a WHERE v = 0 OR EXISTS (FROM b WHERE b.k = a.k)", MATCH, [0, 5];
     asof_join: "SELECT a.k, v, w FROM a ASOF JOIN b ON a.k = b.k AND v >= w", MATCH, [1, 5];
+    asof_full_join: "SELECT a.k, v, w FROM a ASOF FULL JOIN b ON a.k = b.k AND v >= w", MATCH, [1, 9];
+    asof_with_tolerance: "SELECT a.k, v, w FROM a ASOF JOIN b ON a.k = b.k AND v >= w AND v - w < 2", MATCH, [2, 4];
     correlated_scalar: "SELECT k, w, (SELECT sum(v) FROM a WHERE a.k = b.k) FROM b", INSERT, [0, 3];
     lateral_top_k: "FROM b, LATERAL (SELECT v FROM a WHERE a.k = b.k ORDER BY v DESC LIMIT 2)", INSERT, [2, 8];
     one_row_comparison: "FROM a WHERE k >= (SELECT count(*) FROM b)", MATCH, [0, 6];
@@ -55,6 +57,7 @@ bounded! {
     grouping_sets: "SELECT k, v, count(*) FROM a GROUP BY CUBE (k, v)", DELETE, [0, 11];
     holistic_aggregate: "SELECT k, median(v) FROM a GROUP BY k", INSERT, [1, 2];
     window: "SELECT v, sum(v) OVER (PARTITION BY k ORDER BY v DESC) FROM a", INSERT, [6, 11];
+    two_partitionings: "SELECT lag(v) OVER (PARTITION BY k ORDER BY v), lead(v) OVER (PARTITION BY k * 5 + v ORDER BY k) FROM a", "INSERT INTO a VALUES (500, -1000000)", [8, 6];
     distinct_on: "SELECT DISTINCT ON (k) k, v FROM a ORDER BY k, v DESC", DELETE, [1, 2];
     intersect: "SELECT k FROM a INTERSECT SELECT k FROM b", MATCH, [0, 2];
     except_all: "SELECT k FROM a EXCEPT ALL SELECT k FROM b", MATCH, [0, 2];

@@ -75,7 +75,7 @@ impl View {
             name: name.into(),
             type_name: "INTEGER".into(),
             collation: None,
-            nested_collation: false,
+            collated_type: None,
         };
         let columns = vec![column("k"), column("v")];
         let copy =

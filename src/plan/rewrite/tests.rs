@@ -10,7 +10,7 @@ fn shape_if(has_own_index: bool, query: &str) -> String {
             name: name.into(),
             type_name: "INTEGER".into(),
             collation: None,
-            nested_collation: false,
+            collated_type: None,
         };
         TableCopy {
             name: ObjectName::new("db", "db", "main", name),
@@ -45,6 +45,7 @@ fn describe(relation: &Relation, name: &dyn Fn(usize) -> String) -> String {
         Relation::Aggregate { origin: Origin::MatchCount, .. } => "matches".into(),
         Relation::Aggregate { origin: Origin::Domain, .. } => "domain".into(),
         Relation::Aggregate { .. } => "group".into(),
+        Relation::Window { calls, .. } => format!("window{}by{}", calls.len(), calls[0].1.order.len()),
         Relation::Let { .. } => "let".into(),
         Relation::Union { .. } => "union".into(),
         _ => "other".into(),
@@ -153,4 +154,12 @@ fn an_average_of_decimals_rounds_as_duckdbs_does() {
         let held = session.query(&format!("PRAGMA refresh('v{n}'); FROM v{n}")).unwrap().rows;
         assert_eq!(held, session.query(&format!("SELECT {query}")).unwrap().rows, "{query}");
     }
+}
+
+#[test]
+fn a_later_window_breaks_its_ties_unless_it_asks_for_peers() {
+    let after_lag =
+        |call: &str| shape(&format!("SELECT lag(k) OVER (PARTITION BY k ORDER BY v), {call} OVER (ORDER BY v) FROM a"));
+    assert_eq!(after_lag("ntile(4)"), "window1by2(window3by1(a.kv))");
+    assert_eq!(after_lag("sum(k)"), "window1by1(window1by1(a.kv))");
 }
