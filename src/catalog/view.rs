@@ -38,6 +38,9 @@ pub struct Definition {
     pub query_columns: Vec<String>,
     pub columns: Vec<String>,
     pub has_column_list: bool,
+    /// A `PIVOT` makes columns of the values that it finds, so every refresh builds the view again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_columns_from_data: bool,
     pub options: Vec<(String, String)>,
     pub delivery: Delivery,
     /// Those that results depend on, as they were at creation.

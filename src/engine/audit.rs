@@ -137,6 +137,9 @@ impl Session {
             return Ok(Some(format!("another client replaced {}", view.name)));
         }
         let sources = self.registry()?.sources_of(view);
+        if definition.has_columns_from_data {
+            return Ok(None);
+        }
         if definition.full_refresh.is_some() {
             // Its table takes whatever types the query has now, so those are all that matters.
             let present = self.as_defined(definition, true, |session| {

@@ -50,6 +50,10 @@ fn column_names(given: &[String], defaults: &[String], query: &str, inputs: &Inp
     names
 }
 
+fn mentions_pivot(query: &str) -> bool {
+    tokens(query).any(|token| token.is_any(&["pivot", "pivot_wider"]))
+}
+
 /// The settings to bind a definition under.
 pub fn binding_settings(definition: &Definition) -> std::collections::BTreeMap<String, String> {
     definition
@@ -83,7 +87,7 @@ impl Session {
         let subquery = format!("({query}\n)");
         columns_of(&self.connection, &subquery).or_else(|error| {
             // A PIVOT without an IN list has to read its table to know its columns.
-            if !tokens(query).any(|token| token.is_any(&["pivot", "pivot_wider"])) {
+            if !mentions_pivot(query) {
                 return Err(error.into());
             }
             let fields = self.connection.start(&format!("FROM {subquery} LIMIT 0"))?.finish()?.fields;
@@ -96,9 +100,14 @@ impl Session {
         let inputs = self.inputs_of(home, typed, true, None)?;
         let query = &inputs.runnable(typed);
         let locate = |error: DbError| if self.in_transaction() { error } else { self.connection.located(query, error) };
-        let described = self.connection.describe(query).map_err(locate).map_err(Error::typed_at(create.query.start));
+        let described = self.connection.describe(query);
+        // Such a PIVOT expands into several statements, which DuckDB declines to describe.
+        let has_columns_from_data =
+            mentions_pivot(query) && described.as_ref().is_err_and(|error| error.kind == "Invalid Input");
+        let described = described.map_err(locate).map_err(Error::typed_at(create.query.start));
         let columns = match self.columns_of_query(query) {
             Ok(columns) => columns,
+            Err(error) if has_columns_from_data => return Err(error.at(create.query.start)),
             Err(error) => {
                 return Err(described.err().unwrap_or_else(|| {
                     error.context("a view needs a query that can stand in FROM").at(create.query.start)
@@ -109,6 +118,11 @@ impl Session {
         let defaults = described
             .map_or_else(|_| query_columns.clone(), |fields| fields.into_iter().map(|field| field.name).collect());
         let given = &create.columns;
+        if has_columns_from_data && !given.is_empty() {
+            return Err(Error::new("the view lists its columns, but its PIVOT takes them from the data")
+                .with_hint("give the PIVOT an IN list of constants, or leave out the view's list")
+                .at(create.query.start));
+        }
         if given.len() > defaults.len() {
             return Err(Error::new(format!(
                 "the view lists {} columns, but its query has {}",
@@ -131,6 +145,7 @@ impl Session {
             query_columns,
             columns: column_names(given, &defaults, query, &inputs),
             has_column_list: !given.is_empty(),
+            has_columns_from_data,
             options: create.options.clone(),
             delivery: self.delivery_for(create, home)?,
             settings: self.result_settings()?,
@@ -206,7 +221,9 @@ impl Session {
             let (name, follow, pin) = places[table].clone();
             SourceUse { former_names: former_names(&name), name, columns, follow, pin, digest: None }
         };
+        let pivot = || Unsupported("it uses a PIVOT that takes its columns from the data".to_owned());
         let (plan, label, sources, full_refresh) = match unsupported
+            .or_else(|| definition.has_columns_from_data.then(pivot))
             .map_or_else(|| self.plan_of_operators(&definition, &binder), |given| Ok(Err(given)))?
         {
             Ok((plan, label, tables)) => {
@@ -225,6 +242,10 @@ impl Session {
                     session.columns_of_query(&inputs.runnable(&definition.query))
                 })?;
                 let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
+                if definition.has_columns_from_data {
+                    definition.columns = column_names(&[], &names, &definition.query, &inputs);
+                    definition.query_columns.clone_from(&names);
+                }
                 let positions = shown_positions(&definition, &names)?;
                 let plan = Plan::opaque(
                     definition.columns.iter().cloned().zip(positions.iter().map(|position| columns[*position].ty())),

@@ -315,9 +315,9 @@ impl Session {
     ) -> Result<Refreshed> {
         let changes = self.intake(view)?;
         let view = &*self.registry()?.current(view).unwrap_or_else(|| Arc::new(view.clone()));
-        if let Some(reason) =
-            view.rebuild_reason.clone().or_else(|| changes.found.values().find_map(|found| found.misfit.clone()))
-        {
+        let misfit = || changes.found.values().find_map(|found| found.misfit.clone());
+        let new_columns = || view.definition.full_refresh.clone().filter(|_| view.definition.has_columns_from_data);
+        if let Some(reason) = view.rebuild_reason.clone().or_else(misfit).or_else(new_columns) {
             return self.rebuild(view, reason, None, detail, started).map_err(|error| error.of_source());
         }
         *reason = reason.take().or_else(|| changes.found.values().find_map(|found| found.gap.clone()));
