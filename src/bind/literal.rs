@@ -119,6 +119,7 @@ fn text(value: &Value, ty: &Type) -> Option<String> {
         "DATE" => infinity(value.as_i64()?, i32::MAX.into()).or_else(|| Some(date(value.as_i64()?))),
         "TIME" => Some(time(i128::from(value.as_i64()?) * 1000)),
         "TIME_NS" => Some(time(value.as_i64()?.into())),
+        "TIME WITH TIME ZONE" => Some(time_with_zone(value.as_u64()?)),
         "TIMESTAMP_S" => timestamp(value.as_i64()?, 1_000_000_000, ""),
         "TIMESTAMP_MS" => timestamp(value.as_i64()?, 1_000_000, ""),
         "TIMESTAMP" => timestamp(value.as_i64()?, 1000, ""),
@@ -176,6 +177,14 @@ fn time(nanos: i128) -> String {
         seconds % 60,
         fraction.trim_end_matches('0').trim_end_matches('.')
     )
+}
+
+/// The low 24 bits count the offset's seconds down from the largest, and the others are microseconds.
+fn time_with_zone(bits: u64) -> String {
+    const LARGEST_OFFSET: i128 = 16 * 3600 - 1;
+    let offset = LARGEST_OFFSET - i128::from(bits & 0xFF_FFFF);
+    let sign = if offset < 0 { '-' } else { '+' };
+    format!("{}{sign}{}", time(i128::from(bits >> 24) * 1000), time(offset.abs() * 1_000_000_000))
 }
 
 fn timestamp(ticks: i64, nanos_per_tick: i128, zone: &str) -> Option<String> {

@@ -11,6 +11,7 @@ mod join;
 mod json;
 mod literal;
 mod operator;
+mod order;
 mod routines;
 mod set_operation;
 mod stand_in;
@@ -100,10 +101,7 @@ impl<'a> Binder<'a> {
         if volatile::check(self, query)? {
             self.scratch.execute(&clock::marking_script()).map_err(|error| Unsupported(error.to_string()))?;
         }
-        let plan = self.json(&format!(
-            "json_serialize_plan({}, optimize := false, skip_null := true, skip_empty := true)",
-            sql::literal(&self.inputs.with_stand_ins(query))
-        ))?;
+        let plan = self.plan(query)?;
         let mut reader = Reader {
             binder: self,
             ids: ColumnIds::default(),
@@ -173,6 +171,28 @@ impl<'a> Binder<'a> {
             .collect()
     }
 
+    fn plan(&self, query: &str) -> Binding<Value> {
+        let text = sql::literal(&self.inputs.with_stand_ins(query));
+        let serialised = |optimise: bool| {
+            self.json(&format!(
+                "json_serialize_plan({text}, optimize := {optimise}, skip_null := true, skip_empty := true)"
+            ))
+        };
+        serialised(false).or_else(|failure| {
+            // Some plans keep stale types, as after WITH ORDINALITY, until an optimiser works them out again.
+            // This one does, and reads no statistics.
+            let others = "SELECT string_agg(name) FROM duckdb_optimizers() WHERE name <> 'aggregate_reuse'";
+            let disable =
+                |names: &str| self.scratch.execute(&format!("SET disabled_optimizers = {}", sql::literal(names)));
+            let plan = self.scratch.query(others).ok().and_then(|rows| {
+                disable(rows.first()?.text(0)).ok()?;
+                let plan = serialised(true);
+                disable("").ok().and(plan.ok())
+            });
+            plan.ok_or(failure)
+        })
+    }
+
     fn parse_tree(&self, text: &str) -> Binding<Value> {
         self.json(&format!(
             "json_serialize_sql({}, skip_null := true, skip_empty := true)",
@@ -185,8 +205,11 @@ impl<'a> Binder<'a> {
         let failed = |cause: &str| Unsupported(format!("DuckDB cannot hand over its plan ({})", first_line(cause)));
         let rows =
             self.scratch.query(&format!("SELECT CAST({call} AS VARCHAR)")).map_err(|error| failed(&error.message))?;
-        let value =
-            json::parse(rows.first().map_or("", |row| row.text(0))).map_err(|error| failed(&error.to_string()))?;
+        let text = rows.first().map_or("", |row| row.text(0));
+        if text.is_empty() {
+            return unsupported("a constant that DuckDB does not hand over, such as a BIT or a BIGNUM");
+        }
+        let value = json::parse(text).map_err(|error| failed(&error.to_string()))?;
         match value["error_message"].as_str() {
             Some(message) => Err(failed(message)),
             None => Ok(value),

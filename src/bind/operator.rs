@@ -101,10 +101,28 @@ impl Reader<'_> {
             "POSITIONAL_JOIN" => return unsupported("a POSITIONAL JOIN"),
             other => return unsupported(format!("the operator {other}")),
         };
-        if let Some(index) = json["table_index"].as_u64() {
-            self.by_table_index.insert(index, node.columns.clone());
-        }
+        self.record_table_indexes(json, &node.columns);
         Ok(node)
+    }
+
+    fn record_table_indexes(&mut self, json: &Value, columns: &[Column]) {
+        let (groups, calls) = (json.items("groups").len(), json.items("expressions").len());
+        let added = columns.len().saturating_sub(calls);
+        for (index, first) in [
+            ("table_index", 0),
+            ("group_index", 0),
+            ("aggregate_index", groups),
+            ("groupings_index", groups + calls),
+            ("window_index", added),
+            ("unnest_index", added),
+            ("mark_index", columns.len().saturating_sub(1)),
+        ] {
+            // A join that has no mark may still have a number for one.
+            if let Some(number) = json[index].as_u64().filter(|_| index != "mark_index" || json["join_type"] == "MARK")
+            {
+                self.by_table_index.insert(number, columns.iter().skip(first).cloned().collect());
+            }
+        }
     }
 
     fn fresh_columns(&mut self, types: &[Value]) -> Binding<Vec<Column>> {
@@ -155,7 +173,7 @@ impl Reader<'_> {
         if !PURE_TABLE_FUNCTIONS.contains(&function.as_str()) || !json.items("named_parameters").is_empty() {
             return unsupported(format!("the table function {function}, whose changes cannot be followed"));
         }
-        let (all, read) = self.returned_columns(json)?;
+        let (mut all, read) = self.returned_columns(json)?;
         let mut columns = Vec::new();
         for position in read {
             columns.push(
@@ -182,6 +200,10 @@ impl Reader<'_> {
             }
         };
         let ordinality = json.text("source_ordinality") == "WITH_ORDINALITY";
+        if ordinality && json["ordinality_idx"] == u64::MAX {
+            // DuckDB leaves it to a `row_number() OVER ()` above, which will go by this.
+            all.push(self.ids.fresh("position", Type::BigInt));
+        }
         let call = TableFunction { function, arguments, ordinality, columns: all };
         Ok(Node::unordered(Relation::Lateral { input: Box::new(input), call }, columns))
     }
@@ -236,13 +258,13 @@ impl Reader<'_> {
     }
 
     fn limit(&mut self, json: &Value) -> Binding<Node> {
-        let input = self.child(json, 0)?;
+        let mut input = self.child(json, 0)?;
         let constant = |key: &str| match json[key].text("type") {
             "UNSET" | "" => Some(None),
             "CONSTANT_VALUE" => Some(json[key]["constant_integer"].as_u64()),
             _ => None,
         };
-        let order = input.order.clone();
+        let order = self.implied_order(&mut input);
         if let (Some(limit), Some(offset)) = (constant("limit_val"), constant("offset_val")) {
             let limit = limit.filter(|limit| *limit < 1 << 62);
             return Ok(input.map(|rows| Relation::Limit {
@@ -283,7 +305,7 @@ impl Reader<'_> {
     }
 
     fn aggregate(&mut self, json: &Value) -> Binding<Node> {
-        let input = self.child(json, 0)?;
+        let mut input = self.child(json, 0)?;
         let row = input.row();
         let keys: Vec<(Column, Scalar)> =
             self.expressions(json.items("groups"), &row)?.into_iter().map(|key| self.ids.holding("key", key)).collect();
@@ -291,12 +313,11 @@ impl Reader<'_> {
         for call in json.items("expressions") {
             calls.push(self.aggregate_call(call, &row)?);
         }
-        // `list(x) FROM (... ORDER BY y)` leans on the subquery's order, which a bag does not have.
         for (_, call) in calls.iter_mut().filter(|(_, call)| call.order.is_empty() && !call.distinct) {
             if ["list", "array_agg", "string_agg", "group_concat", "listagg", "first", "arbitrary", "last", "any_value"]
                 .contains(&&*call.function)
             {
-                call.order = input.order.clone();
+                call.order = self.implied_order(&mut input);
             }
         }
         let nested = |key: &str| -> Vec<Vec<usize>> {
@@ -359,19 +380,15 @@ impl Reader<'_> {
 
     /// One `Window` for each partitioning, so that each recomputes only its own partitions.
     fn window(&mut self, json: &Value) -> Binding<Node> {
-        let input = self.child(json, 0)?;
-        let (row, mut columns) = (input.row(), input.columns);
+        let mut input = self.child(json, 0)?;
+        let (row, mut columns) = (input.row(), input.columns.clone());
         let mut groups: Vec<Partitioning> = Vec::new();
         for expression in json.items("expressions") {
             let mut partition = self.expressions(expression.items("partitions"), &row)?;
             partition.retain(|key| !key.columns().is_empty());
             let (column, mut call) = self.window_call(expression, &row)?;
-            // `row_number() OVER ()` numbers the rows of an ordered subquery in its order.
-            if partition.is_empty()
-                && call.order.is_empty()
-                && ["row_number", "lag", "lead"].contains(&&*call.call.function)
-            {
-                call.order = input.order.clone();
+            if call.order.is_empty() && ["row_number", "lag", "lead"].contains(&&*call.call.function) {
+                call.order = self.implied_order(&mut input);
             }
             columns.push(column.clone());
             let same = |known: &[Scalar]| {

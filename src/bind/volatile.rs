@@ -74,6 +74,10 @@ const BARE: [&str; 7] = [
 pub fn check_call(function: &str, arguments: usize) -> Binding<()> {
     match function {
         "age" if arguments == 1 => unsupported("the clock (age)"),
+        "alias" if arguments == 1 => unsupported("alias, which reads the query's text"),
+        "bitstring_agg" if arguments == 1 => {
+            unsupported("bitstring_agg without bounds, which reads a table's statistics")
+        }
         _ if CLOCK.contains(&function) || CLOCK_MACROS.contains(&function) => {
             unsupported(format!("the clock ({function})"))
         }

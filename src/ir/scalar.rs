@@ -154,6 +154,12 @@ pub struct SortKey {
     pub nulls_first: bool,
 }
 
+impl SortKey {
+    pub fn ascending(column: &Column) -> Self {
+        Self { value: column.scalar(), descending: false, nulls_first: false }
+    }
+}
+
 /// Functions that accept every value of their argument types.
 const TOTAL_FUNCTIONS: [&str; 26] = [
     "~~",

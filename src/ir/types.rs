@@ -88,17 +88,29 @@ impl Type {
 
     /// Whether two values can compare equal and still differ: 0.0 and -0.0, a month and 30 days, 'a' and 'A'.
     pub fn has_spellings(&self) -> bool {
-        match self {
+        self.any(&|ty| match ty {
             Self::Double | Self::Collated(_) => true,
             Self::Named(name) => ["FLOAT", "DOUBLE", "INTERVAL", "VARIANT", "TIME WITH", "\"varchar\"("]
                 .iter()
                 .any(|part| name.contains(part)),
-            Self::List(item) | Self::Array(item, _) => item.has_spellings(),
-            Self::Map(key, value) => key.has_spellings() || value.has_spellings(),
-            Self::Struct(fields) | Self::Union(fields) => fields.iter().any(|(_, ty)| ty.has_spellings()),
-            Self::Tuple(items) => items.iter().any(Self::has_spellings),
             _ => false,
-        }
+        })
+    }
+
+    pub fn has_collation(&self) -> bool {
+        self.any(&|ty| matches!(ty, Self::Collated(_)))
+    }
+
+    /// Whether it passes the test, or a type inside it does.
+    fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        test(self)
+            || match self {
+                Self::List(item) | Self::Array(item, _) => item.any(test),
+                Self::Map(key, value) => key.any(test) || value.any(test),
+                Self::Struct(fields) | Self::Union(fields) => fields.iter().any(|(_, ty)| ty.any(test)),
+                Self::Tuple(items) => items.iter().any(|ty| ty.any(test)),
+                _ => false,
+            }
     }
 
     /// Whether every value of this type has a value in `target`.

@@ -175,6 +175,8 @@ impl<'a> Accumulators<'a> {
             }
             ("avg" | "mean" | "favg", [value]) if *ty == Type::Double => self.average(value, filter)?,
             ("regr_avgx", [_, value]) | ("regr_avgy", [value, _]) => self.average(value, &without_nulls)?,
+            // A UNION whose member is NULL has a place in the order, but `<` does not tell it.
+            (_, [.., value]) if matches!(value.ty(), Type::Union(_)) => return None,
             (function @ ("min" | "max"), [value]) => self.extreme(value, function == "max", None, filter.clone()),
             ("arg_min" | "argmin" | "min_by" | "arg_max" | "argmax" | "max_by", [argument, value])
                 if call.order.is_empty() =>

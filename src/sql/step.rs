@@ -44,8 +44,7 @@ pub fn statement(step: &Step, tables: Tables, row_ids: RowIds) -> Option<String>
             format!("CREATE OR REPLACE TEMP TABLE {} AS\n{}", temp_name(*temp), step_query(rows, tables))
         }
         Step::Load { stage, columns, rows, sorted_by } => {
-            let ascending = |key: &Column| SortKey { value: key.scalar(), descending: false, nulls_first: false };
-            let order: Vec<SortKey> = sorted_by.iter().map(ascending).collect();
+            let order: Vec<SortKey> = sorted_by.iter().map(SortKey::ascending).collect();
             format!(
                 "CREATE OR REPLACE TABLE {} AS\n{}",
                 tables(Table::State(*stage)),

@@ -3,6 +3,7 @@
 mod answers;
 mod clock;
 mod commands;
+mod constructs;
 mod docs;
 mod duckdb_facts;
 mod faults;

@@ -4,6 +4,7 @@
 //! filters, projects and joins, the domain can go. Elsewhere it becomes a stage, which keeps an aggregate beneath
 //! it down to the groups that the outer query asks about.
 
+use super::bytewise;
 use super::conjuncts::split_all;
 use crate::ir::{Column, ColumnIds, Domain, Join, JoinKind, Origin, Relation, Scalar};
 
@@ -103,5 +104,5 @@ fn with_domain_stage(mut join: Join, domain: Domain, ids: &mut ColumnIds) -> Rel
         JoinKind::Inner => Relation::inner_join(vec![join.left, join.right], join.on),
         _ => join.into_relation(),
     };
-    joined.defining(domain.id, distinct, true).defining(id, outer, true)
+    bytewise::compare_keys(joined.defining(domain.id, distinct, true), &domain, ids).defining(id, outer, true)
 }

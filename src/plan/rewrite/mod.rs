@@ -4,6 +4,7 @@
 
 mod any;
 mod average;
+mod bytewise;
 mod clock;
 mod conjuncts;
 mod decorrelate;

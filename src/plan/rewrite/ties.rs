@@ -42,7 +42,7 @@ fn agree(mut relation: Relation, follows: bool, ids: &mut ColumnIds) -> (Relatio
 
 fn break_ties(calls: &mut [(Column, WindowCall)], places: &[Column]) {
     let orders: Vec<Vec<SortKey>> = calls.iter().map(|(_, call)| call.order.clone()).collect();
-    let last_keys = places.iter().map(|place| SortKey { value: place.scalar(), descending: false, nulls_first: false });
+    let last_keys = places.iter().map(SortKey::ascending);
     for (_, call) in calls.iter_mut().filter(|(_, call)| counts_rows(call)) {
         // DuckDB sorts once for all the orders that begin a longer one. These calls keep sharing that sort.
         let longest = orders.iter().filter(|order| order.starts_with(&call.order)).max_by_key(|order| order.len());

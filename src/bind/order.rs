@@ -1,0 +1,53 @@
+//! The order that an operator without `ORDER BY` leans on. DuckDB streams rows in it, but a stored stage is a bag.
+
+use super::Reader;
+use super::operator::Node;
+use crate::ir::{Column, Relation, Scalar, SortKey, Type};
+
+impl Reader<'_> {
+    /// That of an ordered subquery, or of the items that one row was expanded into. It is empty if there is none.
+    pub(super) fn implied_order(&mut self, input: &mut Node) -> Vec<SortKey> {
+        if input.order.is_empty()
+            && let Some(position) = self.number_items(&mut input.relation)
+        {
+            input.order = vec![SortKey::ascending(&position)];
+        }
+        input.order.clone()
+    }
+
+    fn number_items(&mut self, rows: &mut Relation) -> Option<Column> {
+        // The items of constants never change, so they are stored in their order.
+        let varies = |row: &Relation| !matches!(row.core(), Relation::Values { .. });
+        let position = match rows.core_mut() {
+            Relation::Let { body, .. } => self.number_items(body),
+            Relation::Lateral { input, call } if self.is_one_row(input) && (call.ordinality || varies(input)) => {
+                if !std::mem::replace(&mut call.ordinality, true) {
+                    call.columns.push(self.ids.fresh("position", Type::BigInt));
+                }
+                call.columns.last().cloned()
+            }
+            Relation::Unnest { input, lists } if self.is_one_row(input) && varies(input) => {
+                let lengths = lists.iter().map(|(_, list)| Scalar::call("len", [list.clone()], Type::BigInt));
+                let longest = Scalar::call("greatest", lengths, Type::BigInt);
+                let position = self.ids.fresh("position", Type::BigInt);
+                lists.push((position.clone(), Scalar::call("range", [longest], Type::BigInt.list())));
+                Some(position)
+            }
+            _ => None,
+        }?;
+        *rows = rows.take().carrying(std::slice::from_ref(&position));
+        Some(position)
+    }
+
+    /// In a correlated subquery, that is for each outer value.
+    fn is_one_row(&self, rows: &Relation) -> bool {
+        match rows.core() {
+            Relation::Values { rows, .. } => rows.len() == 1,
+            Relation::Aggregate { keys, .. } => keys.is_empty(),
+            Relation::Get { id, .. } => self.domains.iter().any(|(domain, _)| domain == id),
+            Relation::Let { body, .. } => self.is_one_row(body),
+            Relation::InnerJoin { inputs, .. } => inputs.iter().all(|input| self.is_one_row(input)),
+            _ => false,
+        }
+    }
+}
