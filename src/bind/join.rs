@@ -50,8 +50,7 @@ impl Reader<'_> {
                 columns = [left_columns, vec![mark.clone()]].concat();
                 // The comparisons that can be NULL are those of IN or ANY; the others correlate.
                 let two_valued = |condition: &Scalar| matches!(condition, Scalar::Compare(Comparison::NotDistinct, ..));
-                let tests: Vec<Scalar> =
-                    join.on.extract_if(.., |condition| !two_valued(condition)).map(field_by_field).collect();
+                let tests: Vec<Scalar> = join.on.extract_if(.., |condition| !two_valued(condition)).collect();
                 if tests.is_empty() { JoinKind::Exists(mark) } else { JoinKind::Any { mark, test: Scalar::all(tests) } }
             }
             "SINGLE" => return Ok(Node::unordered(self.single(join)?, columns)),
@@ -152,15 +151,4 @@ impl Reader<'_> {
         });
         Ok(join.into_relation().extend(checked))
     }
-}
-
-/// `<>` on rows takes a NULL field for a value, but under `ANY` it takes it for unknown.
-fn field_by_field(test: Scalar) -> Scalar {
-    let Scalar::Compare(Comparison::NotEqual, a, b) = &test else { return test };
-    let Type::Tuple(types) = a.ty() else { return test };
-    Scalar::either(types.iter().zip(1..).map(|(ty, position)| {
-        let field =
-            |row: &Scalar| Scalar::call("struct_extract_at", [row.clone(), Scalar::bigint(position)], ty.clone());
-        field_by_field(field(a).compare(Comparison::NotEqual, field(b)))
-    }))
 }

@@ -75,6 +75,8 @@ fn rare_joins() {
 fn rare_values() {
     check(&[
         "SELECT i, j, (i, j) <> ANY (SELECT i, j FROM u WHERE i = 1), (i, row(j)) = ALL (SELECT 1, row(1)) FROM u",
+        "FROM u WHERE (i, j) <> ANY (SELECT i, j FROM u WHERE i = 1)",
+        "FROM u WHERE (i, j) = ALL (SELECT i, j FROM u WHERE i = 1)",
         "SELECT id % 2, union_tag(max(x)), count(x) FROM t GROUP BY 1",
         "SELECT day + '01:00:00.5+01:30'::TIMETZ, day + '23:00:00-11:15:10'::TIMETZ FROM t",
     ]);

@@ -10,6 +10,7 @@ pub fn rewrite(query: Relation, ids: &mut ColumnIds) -> Relation {
         let Join { kind: JoinKind::Any { mark, test }, left, right, on, .. } = *join else {
             return Relation::Join(join);
         };
+        let test = field_by_field(test);
         // Asking each side apart whether it is NULL keeps the joins to equalities.
         let unknown_if = match &test {
             Scalar::Compare(comparison, a, b) if *comparison != Comparison::Distinct => {
@@ -31,4 +32,16 @@ pub fn rewrite(query: Relation, ids: &mut ColumnIds) -> Relation {
         let answer = Scalar::either(answers.into_iter().chain([unknown]));
         rows.extend([(mark, answer)]).keep(&columns).defining(id, right, true)
     })
+}
+
+/// `<>` on rows takes a NULL field for a value. Under an `ANY` that did not become a semi join, DuckDB takes it for
+/// unknown.
+fn field_by_field(test: Scalar) -> Scalar {
+    let Scalar::Compare(Comparison::NotEqual, a, b) = &test else { return test };
+    let Type::Tuple(types) = a.ty() else { return test };
+    Scalar::either(types.iter().zip(1..).map(|(ty, position)| {
+        let field =
+            |row: &Scalar| Scalar::call("struct_extract_at", [row.clone(), Scalar::bigint(position)], ty.clone());
+        field_by_field(field(a).compare(Comparison::NotEqual, field(b)))
+    }))
 }
