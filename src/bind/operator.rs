@@ -313,12 +313,8 @@ impl Reader<'_> {
         for call in json.items("expressions") {
             calls.push(self.aggregate_call(call, &row)?);
         }
-        for (_, call) in calls.iter_mut().filter(|(_, call)| call.order.is_empty() && !call.distinct) {
-            if ["list", "array_agg", "string_agg", "group_concat", "listagg", "first", "arbitrary", "last", "any_value"]
-                .contains(&&*call.function)
-            {
-                call.order = self.implied_order(&mut input);
-            }
+        for (_, call) in calls.iter_mut().filter(|(_, call)| call.leans_on_order()) {
+            call.order = self.implied_order(&mut input);
         }
         let nested = |key: &str| -> Vec<Vec<usize>> {
             let positions = |set: &Value| {
@@ -382,13 +378,14 @@ impl Reader<'_> {
     fn window(&mut self, json: &Value) -> Binding<Node> {
         let mut input = self.child(json, 0)?;
         let (row, mut columns) = (input.row(), input.columns.clone());
-        let mut groups: Vec<Partitioning> = Vec::new();
+        let (mut groups, mut keeps_order): (Vec<Partitioning>, bool) = (Vec::new(), true);
         for expression in json.items("expressions") {
             let mut partition = self.expressions(expression.items("partitions"), &row)?;
             partition.retain(|key| !key.columns().is_empty());
             let (column, mut call) = self.window_call(expression, &row)?;
-            if call.order.is_empty() && ["row_number", "lag", "lead"].contains(&&*call.call.function) {
-                call.order = self.implied_order(&mut input);
+            keeps_order &= partition.is_empty() && call.order.is_empty();
+            if call.leans_on_order() {
+                self.order_window(&mut call, &mut input);
             }
             columns.push(column.clone());
             let same = |known: &[Scalar]| {
@@ -401,10 +398,11 @@ impl Reader<'_> {
         }
         // The finest partitioning goes first: a change then spreads as late as it can.
         groups.sort_by_key(|(partition, _)| std::cmp::Reverse(partition.len()));
-        Ok(Node::unordered(
-            groups.into_iter().fold(input.relation, |rows, (partition, calls)| rows.window(partition, calls)),
+        Ok(Node {
+            relation: groups.into_iter().fold(input.relation, |rows, (partition, calls)| rows.window(partition, calls)),
             columns,
-        ))
+            order: if keeps_order { input.order } else { Vec::new() },
+        })
     }
 
     fn unnest(&mut self, json: &Value) -> Binding<Node> {

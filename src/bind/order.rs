@@ -2,7 +2,7 @@
 
 use super::Reader;
 use super::operator::Node;
-use crate::ir::{Column, Relation, Scalar, SortKey, Type};
+use crate::ir::{Bound, Column, Relation, Scalar, SortKey, Type, WindowCall};
 
 impl Reader<'_> {
     /// That of an ordered subquery, or of the items that one row was expanded into. It is empty if there is none.
@@ -15,16 +15,28 @@ impl Reader<'_> {
         input.order.clone()
     }
 
+    pub(super) fn order_window(&mut self, window: &mut WindowCall, input: &mut Node) {
+        window.order = self.implied_order(input);
+        if !window.order.is_empty() && !window.counts_rows() {
+            // Without an order, the default frame was the whole partition.
+            window.frame = Some(("ROWS".to_owned(), Bound::UnboundedPreceding, Bound::UnboundedFollowing));
+        }
+    }
+
     fn number_items(&mut self, rows: &mut Relation) -> Option<Column> {
         // The items of constants never change, so they are stored in their order.
         let varies = |row: &Relation| !matches!(row.core(), Relation::Values { .. });
         let position = match rows.core_mut() {
             Relation::Let { body, .. } => self.number_items(body),
             Relation::Lateral { input, call } if self.is_one_row(input) && (call.ordinality || varies(input)) => {
-                if !std::mem::replace(&mut call.ordinality, true) {
-                    call.columns.push(self.ids.fresh("position", Type::BigInt));
-                }
-                call.columns.last().cloned()
+                // The JSON functions fail WITH ORDINALITY, but number their values.
+                let id = call.columns.iter().find(|column| call.function.starts_with("json") && &*column.name == "id");
+                id.cloned().or_else(|| {
+                    if !std::mem::replace(&mut call.ordinality, true) {
+                        call.columns.push(self.ids.fresh("position", Type::BigInt));
+                    }
+                    call.columns.last().cloned()
+                })
             }
             Relation::Unnest { input, lists } if self.is_one_row(input) && varies(input) => {
                 let lengths = lists.iter().map(|(_, list)| Scalar::call("len", [list.clone()], Type::BigInt));

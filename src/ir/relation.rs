@@ -243,6 +243,13 @@ impl AggregateCall {
         Self { function: function.to_owned(), arguments, distinct: false, filter: None, order: Vec::new() }
     }
 
+    /// Whether its result shows the order in which the rows arrive.
+    pub fn leans_on_order(&self) -> bool {
+        let in_order = ["list", "array_agg", "string_agg", "group_concat", "listagg"];
+        let at_an_end = ["first", "arbitrary", "any_value", "last", "first_value", "last_value", "nth_value"];
+        self.order.is_empty() && !self.distinct && in_order.iter().chain(&at_an_end).any(|name| *name == self.function)
+    }
+
     /// The same call over only the rows that also meet `condition`.
     pub fn filtered(mut self, condition: Option<Scalar>) -> Self {
         let conditions: Vec<Scalar> = self.filter.take().into_iter().chain(condition).collect();
@@ -262,6 +269,24 @@ impl AggregateCall {
 impl WindowCall {
     pub fn row_number(order: Vec<SortKey>) -> Self {
         Self { call: AggregateCall::new("row_number", []), ignore_nulls: false, order, frame: None, exclude: None }
+    }
+
+    /// Whether it goes by the positions of rows and never asks which are peers, so that a finer order will do.
+    pub fn counts_rows(&self) -> bool {
+        let function = self.call.function.as_str();
+        match &self.frame {
+            None => ["row_number", "ntile", "lag", "lead"].contains(&function) && self.call.order.is_empty(),
+            Some((units, ..)) => {
+                units == "ROWS"
+                    && matches!(self.exclude.as_deref(), None | Some("CURRENT ROW"))
+                    && !["rank", "dense_rank", "rank_dense", "percent_rank", "cume_dist", "fill"].contains(&function)
+            }
+        }
+    }
+
+    /// Whether its result shows the order in which the rows arrive.
+    pub fn leans_on_order(&self) -> bool {
+        self.order.is_empty() && (self.counts_rows() || self.frame.is_none() && self.call.leans_on_order())
     }
 
     pub fn scalars(&self) -> impl Iterator<Item = &Scalar> {

@@ -48,6 +48,16 @@ fn has_join(relation: &Relation) -> bool {
     relation.operators().iter().any(|operator| matches!(operator, Relation::InnerJoin { .. } | Relation::Join(_)))
 }
 
+/// Whether the operator leans on the order of unnested items, which storing them would lose.
+fn needs_items_in_order(operator: &Relation) -> bool {
+    let (input, leans) = match operator {
+        Relation::Aggregate { input, calls, .. } => (input, calls.iter().any(|(_, call)| call.leans_on_order())),
+        Relation::Window { input, calls, .. } => (input, calls.iter().any(|(_, call)| call.leans_on_order())),
+        _ => return false,
+    };
+    leans && matches!(input.core(), Relation::Unnest { .. } | Relation::Lateral { .. }) && !has_join(input)
+}
+
 impl Cutter {
     fn reads_recursion(&self, relation: &Relation) -> bool {
         let operators = relation.operators();
@@ -187,7 +197,7 @@ impl Cutter {
     }
 
     fn recompute(&mut self, mut relation: Relation, keys: Vec<(Column, Scalar)>) -> Relation {
-        if keys.is_empty() {
+        if keys.is_empty() && !needs_items_in_order(relation.core()) {
             self.store_input(&mut relation, true);
         }
         let hidden: Vec<Column> = keys.iter().map(|(column, _)| column.clone()).collect();

@@ -49,6 +49,18 @@ fn the_items_of_one_row_keep_their_order() {
         &format!("FROM {items} LIMIT 2 OFFSET 1"),
         "SELECT id, (SELECT item FROM unnest(l) AS z(item) WHERE item > 1 LIMIT 1) FROM t",
         "SELECT bin, count FROM histogram(u, i)",
+        "SELECT id, (SELECT string_agg(value) FROM json_each(to_json(l))) FROM t",
+        "SELECT list(item) FROM unnest((SELECT l FROM t WHERE id = 1)) WITH ORDINALITY AS z(item, n)",
+        "SELECT list(item) FROM t, unnest(l) AS z(item) WHERE id = 1",
+        "SELECT item, ntile(2) OVER () FROM (SELECT unnest(l) AS item FROM t WHERE id = 1)",
+    ]);
+}
+
+#[test]
+fn a_window_without_an_order_takes_its_subquerys() {
+    check(&[
+        "SELECT id, last_value(id) OVER (), sum(id) OVER (ROWS UNBOUNDED PRECEDING), sum(id) OVER (), list(id) OVER ()
+        FROM (FROM t ORDER BY id DESC)",
     ]);
 }
 

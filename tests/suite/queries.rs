@@ -13,7 +13,9 @@ fn check_random_views(own_seeds: Range<u64>, depth: u32) {
         let mut dice = Dice::new(seed);
         let mut script = dice.tables();
         // DuckDB's optimiser has faults of its own, so the judge goes without it.
-        let (mut session, mut judge) = (session(&script), session(&format!("PRAGMA disable_optimizer; {script}")));
+        // On one thread, its ASOF RIGHT JOIN of an empty table never ends.
+        let judge_settings = "PRAGMA disable_optimizer; SET threads = 2;";
+        let (mut session, mut judge) = (session(&script), session(&format!("{judge_settings} {script}")));
         let mut queries: Vec<String> = (0..4).map(|_| dice.view(depth)).collect();
         queries.retain(|query| judge.query(query).is_ok());
         for (n, query) in queries.iter().enumerate() {

@@ -18,7 +18,7 @@ fn agree(mut relation: Relation, follows: bool, ids: &mut ColumnIds) -> (Relatio
         *core = core.take().map_inputs(|input| rewrite(input, ids));
         return (relation, Vec::new());
     };
-    let first = calls.iter().position(|(_, call)| counts_rows(call));
+    let first = calls.iter().position(|(_, call)| shows_ties(call));
     let mut places;
     (**input, places) = agree(input.take(), follows || first.is_some(), ids);
     if !places.is_empty() {
@@ -43,23 +43,13 @@ fn agree(mut relation: Relation, follows: bool, ids: &mut ColumnIds) -> (Relatio
 fn break_ties(calls: &mut [(Column, WindowCall)], places: &[Column]) {
     let orders: Vec<Vec<SortKey>> = calls.iter().map(|(_, call)| call.order.clone()).collect();
     let last_keys = places.iter().map(SortKey::ascending);
-    for (_, call) in calls.iter_mut().filter(|(_, call)| counts_rows(call)) {
+    for (_, call) in calls.iter_mut().filter(|(_, call)| shows_ties(call)) {
         // DuckDB sorts once for all the orders that begin a longer one. These calls keep sharing that sort.
         let longest = orders.iter().filter(|order| order.starts_with(&call.order)).max_by_key(|order| order.len());
         call.order = longest.into_iter().flatten().cloned().chain(last_keys.clone()).collect();
     }
 }
 
-/// Whether the call goes by the positions of rows and never asks which are peers, so that a finer order will do.
-fn counts_rows(window: &WindowCall) -> bool {
-    let function = window.call.function.as_str();
-    let by_position = match &window.frame {
-        None => ["row_number", "ntile", "lag", "lead"].contains(&function) && window.call.order.is_empty(),
-        Some((units, ..)) => {
-            units == "ROWS"
-                && matches!(window.exclude.as_deref(), None | Some("CURRENT ROW"))
-                && !["rank", "dense_rank", "rank_dense", "percent_rank", "cume_dist", "fill"].contains(&function)
-        }
-    };
-    by_position && !window.order.is_empty()
+fn shows_ties(call: &WindowCall) -> bool {
+    call.counts_rows() && !call.order.is_empty()
 }
