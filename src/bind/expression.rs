@@ -106,7 +106,12 @@ impl Reader<'_> {
         for (argument, name) in arguments[first_named..].iter_mut().zip(names) {
             *argument = Scalar::Named(name.as_str().unwrap_or_default().to_owned(), Box::new(argument.clone()));
         }
-        Ok(Scalar::call(function, arguments, ty))
+        let call = Scalar::call(function, arguments, ty.clone());
+        Ok(match function {
+            // Its type follows that of its arguments before DuckDB widened them.
+            "equi_width_bins" => Scalar::Cast { value: Box::new(call), ty, or_null: false },
+            _ => call,
+        })
     }
 
     /// A lambda's body sees its parameters, last first, and then the values that follow the declared arguments.

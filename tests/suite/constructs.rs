@@ -91,5 +91,7 @@ fn rare_values() {
         "FROM u WHERE (i, j) = ALL (SELECT i, j FROM u WHERE i = 1)",
         "SELECT id % 2, union_tag(max(x)), count(x) FROM t GROUP BY 1",
         "SELECT day + '01:00:00.5+01:30'::TIMETZ, day + '23:00:00-11:15:10'::TIMETZ FROM t",
+        "SELECT equi_width_bins(min(id), max(id), 3, true), equi_width_bins(min(day), max(day), 2, false) FROM t",
+        "SELECT unnest(equi_width_bins(0::TINYINT, id::TINYINT, 2, false)) FROM t",
     ]);
 }
