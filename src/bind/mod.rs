@@ -12,6 +12,7 @@ mod json;
 mod literal;
 mod operator;
 mod order;
+mod reads;
 mod routines;
 mod set_operation;
 mod stand_in;
@@ -141,34 +142,6 @@ impl<'a> Binder<'a> {
                 Err(Unsupported(format!("its plan cannot be written back as SQL ({})", first_line(&error.message))))
             }
         }
-    }
-
-    /// The positions of the tables that a query names as tables; of all inputs, if it cannot be parsed as one query.
-    pub fn tables_named(&self, query: &str) -> Vec<usize> {
-        fn names(json: &Value, found: &mut Vec<String>) {
-            found.extend(json["table_name"].as_str().map(String::from));
-            let children = json
-                .as_array()
-                .into_iter()
-                .flatten()
-                .chain(json.as_object().into_iter().flat_map(|fields| fields.values()));
-            children.for_each(|child| names(child, found));
-        }
-        let mut found = Vec::new();
-        let parsed = self
-            .inputs
-            .bodies()
-            .chain([query])
-            .all(|text| self.parse_tree(text).map(|tree| names(&tree, &mut found)).is_ok());
-        let is_named =
-            |table: &TableCopy| !parsed || found.iter().any(|name| name.eq_ignore_ascii_case(&table.name.name));
-        self.inputs
-            .tables
-            .iter()
-            .enumerate()
-            .filter(|(_, table)| is_named(table))
-            .map(|(position, _)| position)
-            .collect()
     }
 
     fn plan(&self, query: &str) -> Binding<Value> {

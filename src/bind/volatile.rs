@@ -106,8 +106,9 @@ pub fn check(binder: &Binder, query: &str) -> Binding<bool> {
         .flat_map(|table| &table.columns)
         .any(|column| column.name.eq_ignore_ascii_case("rowid"));
     let mut clock = None;
-    for text in binder.inputs.bodies().chain([query]) {
-        check_tree(&binder.parse_tree(text)?, has_row_id_column, &mut clock)?;
+    let mut texts: Vec<String> = [query].into_iter().chain(binder.inputs.bodies()).map(String::from).collect();
+    while let Some(text) = texts.pop() {
+        check_tree(&binder.parse_tree(&text)?, has_row_id_column, &mut clock, &mut texts)?;
     }
     match clock {
         Some(name) if binder.inputs.definitions.iter().any(|own| is_shadowed(&own.name.name.to_ascii_lowercase())) => {
@@ -117,9 +118,15 @@ pub fn check(binder: &Binder, query: &str) -> Binding<bool> {
     }
 }
 
-fn check_tree(json: &Value, has_row_id_column: bool, clock: &mut Option<String>) -> Binding<()> {
+/// Adds to `texts` the queries that stand in strings.
+fn check_tree(
+    json: &Value,
+    has_row_id_column: bool,
+    clock: &mut Option<String>,
+    texts: &mut Vec<String>,
+) -> Binding<()> {
     if let Value::Array(items) = json {
-        return items.iter().try_for_each(|item| check_tree(item, has_row_id_column, clock));
+        return items.iter().try_for_each(|item| check_tree(item, has_row_id_column, clock, texts));
     }
     let Value::Object(fields) = json else { return Ok(()) };
     let column = json.items("column_names").last().and_then(Value::as_str).unwrap_or_default().to_ascii_lowercase();
@@ -142,11 +149,14 @@ fn check_tree(json: &Value, has_row_id_column: bool, clock: &mut Option<String>)
         _ if json.text("type") == "TABLE_FUNCTION"
             && json["function"].text("function_name").eq_ignore_ascii_case("query") =>
         {
-            return unsupported("the table function query, whose text cannot be checked");
+            match json["function"]["arguments"][0]["expression"]["literal"]["text"].as_str() {
+                Some(text) => texts.push(text.to_owned()),
+                None => return unsupported("the table function query with a computed text, which cannot be checked"),
+            }
         }
         _ => {}
     }
-    fields.values().try_for_each(|value| check_tree(value, has_row_id_column, clock))
+    fields.values().try_for_each(|value| check_tree(value, has_row_id_column, clock, texts))
 }
 
 #[cfg(test)]

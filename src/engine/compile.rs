@@ -251,7 +251,7 @@ impl Session {
                     definition.columns.iter().cloned().zip(positions.iter().map(|position| columns[*position].ty())),
                 );
                 let sources =
-                    binder.tables_named(&definition.query).into_iter().map(|table| source(table, Vec::new())).collect();
+                    binder.tables_read(&definition.query).into_iter().map(|table| source(table, Vec::new())).collect();
                 definition.query_columns = positions.into_iter().map(|position| names[position].clone()).collect();
                 (plan, Label::full_refresh(), sources, Some(reason))
             }

@@ -1,5 +1,6 @@
 //! Cuts SQL into tokens by DuckDB's rules for strings, names and comments.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -227,12 +228,12 @@ pub fn normalise(sql: &str) -> String {
 
 /// Everything in the text that might name a catalog object, in lower case. A string can: `query_table('s.t')`.
 pub fn mentioned_names(sql: &str) -> BTreeSet<String> {
-    let mut names = BTreeSet::new();
-    for token in tokens(sql) {
-        if let Some(text) = token.string() {
-            names.extend(tokens(&text).filter_map(|inner| inner.name()).map(|name| name.to_ascii_lowercase()));
+    let (mut names, mut texts) = (BTreeSet::new(), vec![Cow::Borrowed(sql)]);
+    while let Some(text) = texts.pop() {
+        for token in tokens(&text) {
+            names.extend(token.name().or_else(|| token.string()).map(|name| name.to_ascii_lowercase()));
+            texts.extend(token.string().map(Cow::Owned));
         }
-        names.extend(token.name().or_else(|| token.string()).map(|name| name.to_ascii_lowercase()));
     }
     names
 }

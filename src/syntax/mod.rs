@@ -19,7 +19,7 @@ pub use lexer::{
 };
 pub use name::Name;
 pub use pipeline::{CreateTrigger, IfExists, Pipeline, Quoted, Timing, Verb};
-pub use scan::{Scan, ScanKind, scans};
+pub use scan::{Scan, ScanKind, scans, table_names};
 pub use split::{Piece, Splitter};
 pub use statement::{Alteration, CreateView, SchemaChange, Statement, SyntaxError, route, route_in};
 pub use write::{Inserted, Reach, Write};

@@ -1,11 +1,11 @@
-//! Finds the places where a query reads files, or a table as it once was.
+//! Finds the places where a query reads tables: above all files, or a table as it once was.
 //!
-//! A place that is missed, or taken for one by mistake, only makes the view FULL_REFRESH.
+//! Such a scan that is missed, or taken for one by mistake, only makes the view FULL_REFRESH.
 
 use std::ops::Range;
 
 use super::cursor::Cursor;
-use super::{Name, Token, TokenKind};
+use super::{Name, Token, TokenKind, mentioned_names};
 
 const READERS: [&str; 13] = [
     "read_parquet",
@@ -22,6 +22,8 @@ const READERS: [&str; 13] = [
     "read_text",
     "read_blob",
 ];
+/// Words that a table follows, outside a FROM clause too.
+const LEADERS: [&str; 5] = ["join", "pivot", "unpivot", "pivot_wider", "pivot_longer"];
 /// Words that can follow a table, and are not its alias.
 const FOLLOWERS: [&str; 29] = [
     "where",
@@ -87,17 +89,16 @@ impl Scan {
     }
 }
 
-pub fn scans(sql: &str) -> Vec<Scan> {
-    let (mut cursor, mut found) = (Cursor::new(sql), Vec::new());
+/// The positions of the tokens at which a table may start.
+fn table_starts(tokens: &[Token]) -> Vec<usize> {
+    let mut found = Vec::new();
     // For each open bracket: whether a FROM in it starts a clause, and whether one is under way.
     let mut levels = vec![(true, false)];
-    for at in 0..cursor.tokens.len() {
-        let (token, previous) = (cursor.tokens[at], at.checked_sub(1).map(|before| cursor.tokens[before]));
-        let follows = |words: &[&str]| previous.is_some_and(|previous| previous.is_any(words));
+    for (at, token) in tokens.iter().enumerate() {
+        let follows = |words: &[&str]| at > 0 && tokens[at - 1].is_any(words);
         let depth = levels.len() - 1;
-        cursor.at = at;
-        if follows(&["join", "pivot", "unpivot"]) || (levels[depth].1 && follows(&["from", ","])) {
-            found.extend(table(&mut cursor, sql));
+        if follows(&LEADERS) || (levels[depth].1 && follows(&["from", ","])) {
+            found.push(at);
         }
         if token.is_any(&["(", "[", "{"]) {
             levels.push((!follows(&["trim", "substring", "extract", "overlay"]), false));
@@ -107,6 +108,30 @@ pub fn scans(sql: &str) -> Vec<Scan> {
             levels[depth].1 = levels[depth].0;
         } else if token.is_any(&FOLLOWERS[..CLAUSES]) {
             levels[depth].1 = false;
+        }
+    }
+    found
+}
+
+pub fn scans(sql: &str) -> Vec<Scan> {
+    let mut cursor = Cursor::new(sql);
+    let starts = table_starts(&cursor.tokens);
+    let scan = |at: usize| {
+        cursor.at = at;
+        table(&mut cursor, sql)
+    };
+    starts.into_iter().filter_map(scan).collect()
+}
+
+/// The last part of each name that stands where a table does, and every name that a table function is given.
+pub fn table_names(sql: &str) -> Vec<String> {
+    let (mut cursor, mut found) = (Cursor::new(sql), Vec::new());
+    for at in table_starts(&cursor.tokens) {
+        cursor.at = at;
+        while ["(", "lateral", "only", "table", "summarize", "describe"].iter().any(|word| cursor.eat(word)) {}
+        found.extend(cursor.name().map(|name| name.last().to_owned()));
+        if cursor.eat("(") {
+            found.extend(mentioned_names(&sql[cursor.skip_to(&[])]));
         }
     }
     found

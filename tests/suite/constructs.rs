@@ -75,6 +75,14 @@ fn table_functions_take_subqueries_and_ordinality() {
 }
 
 #[test]
+fn a_query_may_stand_in_a_string() {
+    check(&[
+        "FROM query('SELECT j, sum(i) FROM u GROUP BY j')",
+        "FROM query('SELECT id FROM query_table(''t'')') JOIN query($$FROM query('FROM u')$$) ON id = i",
+    ]);
+}
+
+#[test]
 fn rare_joins() {
     check(&[
         "SELECT id, i FROM t FULL JOIN u ON EXISTS (FROM u AS v WHERE v.i = u.i AND v.j = id)",

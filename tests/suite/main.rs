@@ -13,6 +13,7 @@ mod pipelines;
 mod postgres;
 mod queries;
 mod random_query;
+mod recomputed;
 mod released;
 mod spark;
 mod spark_input;
