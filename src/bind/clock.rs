@@ -34,7 +34,7 @@ pub fn stopped_clock(instant: &str) -> [Vec<String>; 2] {
 }
 
 pub(super) fn marking_script() -> String {
-    stopped_clock(&format!("CAST(error('{MARKER}') AS TIMESTAMPTZ)"))[0].join(";")
+    stopped_clock(&format!("CAST(system.main.error('{MARKER}') AS TIMESTAMPTZ)"))[0].join(";")
 }
 
 pub(super) fn is_marker(value: &Scalar) -> bool {

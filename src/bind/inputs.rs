@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::routines::{self, Routine};
 use super::stand_in::{self, StandsFor};
-use crate::db::{Connection, DbResult, Field, Scratch};
+use crate::db::{Author, Connection, DbResult, Field, Scratch, TemporaryMacro};
 use crate::ir::Type;
 use crate::sql::{column_definition, identifier, list, literal, qualified};
 use crate::syntax::{mentioned_names, tokens};
@@ -33,6 +33,10 @@ impl ObjectName {
 
     pub fn sql(&self, home: &str) -> String {
         qualified(&[self.catalog(home), &self.schema, &self.name])
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        self.catalog.as_deref() == Some("temp")
     }
 
     /// Equal as DuckDB sees names, which is without their case.
@@ -87,6 +91,27 @@ pub fn columns_of(connection: &Connection, relation: &str) -> DbResult<Vec<Table
     Ok(connection.describe(&format!("FROM {relation}"))?.into_iter().map(TableColumn::from).collect())
 }
 
+/// How some columns differ from what they were, in words; `None` if they do not.
+pub fn column_changes(before: &[TableColumn], now: &[TableColumn]) -> Option<String> {
+    const MOST_NAMED: usize = 5;
+    let named = |columns: &[TableColumn], name: &str| columns.iter().find(|column| column.name == name).cloned();
+    let type_of = |column: &TableColumn| column.definition()[identifier(&column.name).len() + 1..].to_owned();
+    let old = before.iter().filter_map(|old| match named(now, &old.name) {
+        None => Some(format!("{} is gone", old.name)),
+        Some(new) => (new != *old).then(|| format!("{} went from {} to {}", old.name, type_of(old), type_of(&new))),
+    });
+    let new = now.iter().filter(|new| named(before, &new.name).is_none()).map(|new| format!("{} is new", new.name));
+    let mut changes: Vec<String> = old.chain(new).collect();
+    if changes.len() > MOST_NAMED {
+        let more = changes.split_off(MOST_NAMED).len();
+        changes.push(format!("and {more} more"));
+    }
+    match changes.is_empty() {
+        true => (before != now).then(|| format!("their order is now {}", list(now, |column| column.name.clone()))),
+        false => Some(changes.join(", ")),
+    }
+}
+
 impl From<Field> for TableColumn {
     fn from(Field { name, type_name, collation, collated_type }: Field) -> Self {
         Self { name, type_name, collation, collated_type }
@@ -112,6 +137,15 @@ pub struct Definition {
     pub rest: String,
     /// Its expressions, each as a query.
     pub bodies: Vec<String>,
+}
+
+impl Definition {
+    /// Its kind, as `DROP` names it.
+    pub(super) fn kind_to_drop(&self) -> &str {
+        let is_table_macro = self.kind == "MACRO"
+            && self.bodies.first().is_some_and(|body| self.rest.contains(&format!(") AS TABLE {body}")));
+        if is_table_macro { "MACRO TABLE" } else { &self.kind }
+    }
 }
 
 /// Everything that a query names, and that those things name. Names are matched as words, so it may hold more.
@@ -187,9 +221,33 @@ impl Schema {
 
     fn routines(&mut self, connection: &Connection) -> DbResult<&[Routine]> {
         if self.routines.is_none() {
-            self.routines = Some(routines::all(connection)?);
+            self.routines = Some(connection.written_by(Author::Listing, routines::all)?);
         }
         Ok(self.routines.as_deref().unwrap_or_default())
+    }
+
+    pub fn has_macros(&mut self, connection: &Connection) -> DbResult<bool> {
+        Ok(self.routines(connection)?.iter().any(|routine| routine.definition.kind == "MACRO"))
+    }
+
+    /// The names, in lower case, that a macro shares with another function.
+    pub fn shared_macro_names(&mut self, connection: &Connection) -> DbResult<Vec<String>> {
+        let macros = self.routines(connection)?.iter().filter(|routine| routine.is_namesake);
+        Ok(macros.map(|routine| routine.place[2].to_lowercase()).collect())
+    }
+
+    /// Those that hide another function.
+    pub fn temporary_macros(&mut self, connection: &Connection) -> DbResult<Vec<TemporaryMacro>> {
+        let hiding =
+            self.routines(connection)?.iter().filter(|routine| routine.is_namesake && routine.place[0] == "temp");
+        let statements = |Routine { place, definition, .. }: &Routine| {
+            let name = identifier(&place[2]);
+            TemporaryMacro {
+                drop: format!("DROP {} IF EXISTS temp.main.{name}", definition.kind_to_drop()),
+                create: format!("CREATE OR REPLACE TEMP MACRO {name}{}", definition.rest),
+            }
+        };
+        Ok(hiding.map(statements).collect())
     }
 
     /// What `query` may use. `is_materialized` picks the views that count as tables. Macros and types, which take
@@ -220,10 +278,12 @@ impl Schema {
                 }
             }
             if routines {
-                let found = self.routines(connection)?.iter().filter(|(place, _)| is_wanted(place));
+                let is_due =
+                    |routine: &&Routine| if routine.is_implied { seen.is_empty() } else { is_wanted(&routine.place) };
+                let found = self.routines(connection)?.iter().filter(is_due);
                 inputs
                     .definitions
-                    .extend(found.map(|(place, definition)| Definition { name: name(place), ..definition.clone() }));
+                    .extend(found.map(|found| Definition { name: name(&found.place), ..found.definition.clone() }));
             }
             seen.append(&mut wanted);
             wanted = inputs.definitions[first_new..]
@@ -261,10 +321,6 @@ impl Inputs {
         self.tables.iter().find(|table| table.name.is(name))
     }
 
-    pub fn has_routines(&self) -> bool {
-        self.definitions.iter().any(|definition| definition.kind != "VIEW")
-    }
-
     pub fn names(&self) -> impl Iterator<Item = &ObjectName> {
         self.tables.iter().map(|table| &table.name).chain(self.definitions.iter().map(|definition| &definition.name))
     }
@@ -292,7 +348,7 @@ impl Inputs {
             }
         }
         let create = |kind: &str, name: &ObjectName, rest: &str| {
-            let temporary = if name.catalog.as_deref() == Some("temp") { "TEMP " } else { "" };
+            let temporary = if name.is_temporary() { "TEMP " } else { "" };
             format!("CREATE {temporary}{kind} {} {rest}", name.sql(&self.home))
         };
         let tables = self

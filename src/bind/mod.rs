@@ -23,11 +23,11 @@ use std::collections::{BTreeMap, HashMap};
 use serde_json::Value;
 
 pub use clock::stopped_clock;
-pub use inputs::{Inputs, ObjectName, Schema, TableColumn, TableCopy, columns_of};
+pub use inputs::{Definition, Inputs, ObjectName, Schema, TableColumn, TableCopy, column_changes, columns_of};
 pub use stand_in::{FileScan, Pin, StandsFor, prefix};
 pub use volatile::{mentions_unstable, mentions_volatile};
 
-use crate::db::Scratch;
+use crate::db::{DbResult, Scratch};
 use crate::ir::{Column, ColumnIds, Relation, SharedId, SortKey, Table};
 use crate::sql;
 
@@ -135,7 +135,8 @@ impl<'a> Binder<'a> {
         };
         let outputs: Vec<(String, Column)> =
             bound.outputs.iter().map(|column| (column.label(), column.clone())).collect();
-        match self.describe(&sql::query(&bound.relation, &outputs, &bound.order, &tables)) {
+        let printed = sql::query(&bound.relation, &outputs, &bound.order, &tables);
+        match self.without_macros(|| self.describe(&printed)) {
             Ok(columns) if columns.iter().map(|(_, ty)| ty.as_str()).eq(types) => Ok(()),
             Ok(_) => Err(Unsupported("its plan, written back as SQL, has other column types".into())),
             Err(error) => {
@@ -144,17 +145,28 @@ impl<'a> Binder<'a> {
         }
     }
 
+    /// Runs `work`, and then brings back the copies of the macros.
+    fn without_macros<T>(&self, work: impl FnOnce() -> DbResult<T>) -> DbResult<T> {
+        self.scratch.execute("BEGIN")?;
+        for found in self.inputs.definitions.iter().filter(|found| found.kind == "MACRO") {
+            let name = found.name.sql(&self.inputs.home);
+            self.scratch.execute(&format!("DROP {} IF EXISTS {name}", found.kind_to_drop()))?;
+        }
+        let value = work();
+        self.scratch.execute("ROLLBACK").and(value)
+    }
+
     fn plan(&self, query: &str) -> Binding<Value> {
         let text = sql::literal(&self.inputs.with_stand_ins(query));
         let serialised = |optimise: bool| {
             self.json(&format!(
-                "json_serialize_plan({text}, optimize := {optimise}, skip_null := true, skip_empty := true)"
+                "system.main.json_serialize_plan({text}, optimize := {optimise}, skip_null := true, skip_empty := true)"
             ))
         };
         serialised(false).or_else(|failure| {
             // Some plans keep stale types, as after WITH ORDINALITY, until an optimiser works them out again.
             // This one does, and reads no statistics.
-            let others = "SELECT string_agg(name) FROM duckdb_optimizers() WHERE name <> 'aggregate_reuse'";
+            let others = "SELECT system.main.string_agg(name) FROM system.main.duckdb_optimizers() WHERE name <> 'aggregate_reuse'";
             let disable =
                 |names: &str| self.scratch.execute(&format!("SET disabled_optimizers = {}", sql::literal(names)));
             let plan = self.scratch.query(others).ok().and_then(|rows| {
@@ -168,7 +180,7 @@ impl<'a> Binder<'a> {
 
     fn parse_tree(&self, text: &str) -> Binding<Value> {
         self.json(&format!(
-            "json_serialize_sql({}, skip_null := true, skip_empty := true)",
+            "system.main.json_serialize_sql({}, skip_null := true, skip_empty := true)",
             sql::literal(&self.inputs.with_stand_ins(text))
         ))
     }

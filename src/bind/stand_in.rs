@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Inputs, ObjectName, TableColumn, TableCopy, volatile};
 use crate::sql::{identifier, list, literal};
-use crate::syntax::{Scan, ScanKind, scans, tokens};
+use crate::syntax::{Scan, ScanKind, Token, scans, tokens};
 
 pub(super) const SCHEMA: &str = "openivm_scans";
 /// What the column with a row's file is called where the files have a `filename` of their own.
@@ -45,7 +45,10 @@ impl Pin {
 }
 
 fn is_relative(pattern: &str) -> bool {
-    Path::new(pattern).is_relative() && !pattern.starts_with('~') && !pattern.contains("://")
+    Path::new(pattern).is_relative()
+        && !pattern.starts_with('~')
+        && !pattern.contains("://")
+        && !pattern.starts_with("file:/")
 }
 
 impl FileScan {
@@ -87,6 +90,48 @@ impl FileScan {
                 collated_type: None,
             });
         }
+    }
+
+    /// Each option's name in lower case, with its whole text and the text of its value.
+    fn each_option(&self) -> Vec<(String, &str, &str)> {
+        let (all, mut depth): (Vec<Token>, usize) = (tokens(&self.options).collect(), 0);
+        let options = all.split(|token| {
+            depth += usize::from(token.is_any(&["(", "[", "{"]));
+            depth = depth.saturating_sub(usize::from(token.is_any(&[")", "]", "}"])));
+            depth == 0 && token.is(",")
+        });
+        let option = |words: &[Token]| {
+            let (name, end) = (words.first()?, words.last()?.end());
+            let value = words.iter().skip(1).find(|word| !word.is_any(&["=", ":", ">"])).map_or(end, |word| word.start);
+            Some((name.name()?.to_ascii_lowercase(), &self.options[name.start..end], &self.options[value..end]))
+        };
+        options.filter_map(option).collect()
+    }
+
+    pub fn has_option(&self, name: &str) -> bool {
+        self.each_option().iter().any(|(own, ..)| own == name)
+    }
+
+    /// The value of a Boolean option, if it is given.
+    pub fn flag(&self, name: &str) -> Option<bool> {
+        let (.., value) = self.each_option().into_iter().find(|(own, ..)| own == name)?;
+        let is_false =
+            |token: Token| ["false", "f", "0"].contains(&token.text.trim_matches('\'').to_ascii_lowercase().as_str());
+        Some(!tokens(value).any(is_false))
+    }
+
+    /// The options that say how a file is read, and not which files, each with a comma before it.
+    pub fn options_for_one_file(&self) -> String {
+        let is_for_one = |name: &str| {
+            !name.starts_with("hive_")
+                && !["filename", "allow_empty", "union_by_name", "store_rejects"].contains(&name)
+                && !name.starts_with("rejects_")
+        };
+        self.each_option()
+            .iter()
+            .filter(|(name, ..)| is_for_one(name))
+            .map(|(_, text, _)| format!(", {text}"))
+            .collect()
     }
 
     pub fn has_relative_pattern(&self) -> bool {

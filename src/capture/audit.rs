@@ -2,7 +2,7 @@
 
 use super::batches::{expected, open_rows};
 use super::{Tracker, fingerprint, row_hash, snapshot, triggers};
-use crate::bind::columns_of;
+use crate::bind::{TableColumn, column_changes, columns_of};
 use crate::catalog::{Capture, Source};
 use crate::db::DbResult;
 use crate::delta::MULTIPLICITY;
@@ -14,14 +14,14 @@ impl Tracker<'_> {
         let Ok(present) = columns_of(self.connection, &source.table()) else {
             return Some(format!("{name} was dropped or renamed"));
         };
-        for column in &source.columns {
-            match present.iter().find(|present| present.name.eq_ignore_ascii_case(&column.name)) {
-                None => return Some(format!("{name} lost its column {}", column.name)),
-                Some(now) if now.ty() != column.ty() => {
-                    return Some(format!("the column {} of {name} changed its type", column.name));
-                }
-                Some(_) => {}
-            }
+        let as_now = |column: &TableColumn| {
+            let now = present.iter().find(|now| now.name.eq_ignore_ascii_case(&column.name))?;
+            Some(TableColumn { name: column.name.clone(), ..now.clone() })
+        };
+        if let Some(changes) =
+            column_changes(&source.columns, &source.columns.iter().filter_map(as_now).collect::<Vec<_>>())
+        {
+            return Some(format!("the columns of {name} changed: {changes}"));
         }
         let mut ours = std::iter::once(source.delta_table())
             .chain((source.capture == Capture::Snapshot).then(|| snapshot::copy_table(source)));

@@ -30,7 +30,7 @@ use crate::delta::{self, MULTIPLICITY, change_column};
 use crate::execute::{Executor, Sizes};
 use crate::ir::Table;
 use crate::plan::Plan;
-use crate::sql::{RowIds, identifier, list};
+use crate::sql::{identifier, list, spelling};
 
 /// Works on the sources of a registry, inside the caller's transaction.
 pub struct Tracker<'a> {
@@ -63,8 +63,8 @@ pub fn difference(
         Table::Source(0) => after.to_owned(),
         _ => before.to_owned(),
     };
-    Executor::new(connection, &tables, RowIds::Mixed, &mut Sizes::new())
-        .run(&plan, delta::difference(&plan), on_change)
+    Executor::new(connection, &tables, &mut Sizes::new())
+        .run(&delta::change_columns(&plan), delta::difference(&plan), on_change)
         .map(drop)
 }
 
@@ -72,10 +72,9 @@ pub fn difference(
 fn row_hash(source: &Source, as_change: bool) -> String {
     let value = |column: &TableColumn| {
         let name = identifier(&if as_change { change_column(&column.name) } else { column.name.clone() });
-        match column.ty() {
-            ty if ty.is_float() => format!("{name}, signbit({name})"),
-            ty if ty.has_spellings() => format!("encode(CAST({name} AS VARCHAR))"),
-            _ => name,
+        match spelling(&name, column.ty()) {
+            Some(sign) if column.ty().is_float() => format!("{name}, {sign}"),
+            spelling => spelling.unwrap_or(name),
         }
     };
     // Halved, so that it can be given a sign.

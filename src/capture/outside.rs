@@ -1,7 +1,7 @@
 //! Sources that keep their own record of changes, or have none: files, and DuckLake tables. Each view follows them
 //! by itself, with marks that commit with its refresh.
 
-use crate::bind::TableColumn;
+use crate::bind::{TableColumn, column_changes};
 use crate::catalog::system_table;
 use crate::db::{Connection, DbError, DbResult, Row};
 use crate::delta::change_column;
@@ -59,6 +59,8 @@ pub struct Found {
     pub misfit: Option<String>,
     /// The error of one of the view's own expressions on the new rows. The source is not at fault.
     pub failure: Option<DbError>,
+    /// What the user should know of how its rows are read.
+    pub warnings: Vec<String>,
     /// To be run once the view has taken in the changes.
     pub cleanup: Vec<String>,
 }
@@ -98,8 +100,9 @@ impl Follower<'_> {
         format!("temp.main.openivm_found_{}", self.source)
     }
 
-    /// Whether all the columns that the view uses are among `present`, with their types.
-    pub fn fits(&self, present: &[TableColumn]) -> bool {
-        self.columns.iter().all(|column| present.contains(column))
+    /// What became of the columns that the view uses, unless all are among `present` with their types.
+    pub fn misfit(&self, present: &[TableColumn]) -> Option<String> {
+        let used = self.columns.iter().filter_map(|column| present.iter().find(|now| now.name == column.name));
+        column_changes(&self.columns, &used.cloned().collect::<Vec<TableColumn>>())
     }
 }

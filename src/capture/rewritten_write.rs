@@ -9,8 +9,8 @@ use std::ops::Range;
 use super::{Tracker, choice, column_list, difference, log};
 use crate::bind::{columns_of, mentions_volatile};
 use crate::catalog::Source;
-use crate::db::{DbError, DbResult, Results};
-use crate::sql::{RowIds, identifier, list};
+use crate::db::{Author, DbError, DbResult, Results};
+use crate::sql::{identifier, joinable_row_id, list};
 use crate::syntax::{Inserted, Reach};
 
 const STAGED: &str = "temp.main.openivm_staged_source";
@@ -20,7 +20,6 @@ pub struct Written<'a> {
     pub sql: &'a str,
     pub prefix: Range<usize>,
     pub sources: Vec<(Source, Option<Reach>)>,
-    pub row_ids: RowIds,
 }
 
 /// A statement over its staged source, and what follows the table's name in a query for the rows that it reaches.
@@ -42,7 +41,7 @@ impl Tracker<'_> {
                 .and_then(|()| if reach.is_none() { self.resume_from_elsewhere(source) } else { Ok(()) })
                 .map_err(without_position)?;
         }
-        self.connection.describe(written.sql).map_err(|error| self.connection.located(written.sql, error))?;
+        self.connection.as_user(|user| user.describe(written.sql).map_err(|error| user.located(written.sql, error)))?;
         self.write_and_log(written).map_err(without_position)
     }
 
@@ -50,7 +49,7 @@ impl Tracker<'_> {
         let mut statement = written.sql.to_owned();
         let mut saved = Vec::new();
         for (source, reach) in written.sources.iter().filter_map(|(source, reach)| Some((source, reach.as_ref()?))) {
-            let narrowed = self.narrow(written, source, reach)?;
+            let narrowed = self.connection.as_user(|_| self.narrow(written, source, reach))?;
             let (table, copy) = (source.table(), format!("temp.main.openivm_reached_{}", saved.len()));
             let save = |alias: &str, reached: &str| {
                 let columns: String =
@@ -63,11 +62,11 @@ impl Tracker<'_> {
             let binds = |narrowed: &Narrowed| {
                 [&narrowed.statement, &save(&narrowed.alias, &narrowed.reached)]
                     .iter()
-                    .all(|sql| self.connection.describe(sql).is_ok())
+                    .all(|sql| self.connection.as_user(|user| user.describe(sql)).is_ok())
             };
             match narrowed.filter(binds) {
                 Some(narrowed) => {
-                    self.connection.execute(&save(&narrowed.alias, &narrowed.reached))?;
+                    self.connection.as_user(|user| user.execute(&save(&narrowed.alias, &narrowed.reached)))?;
                     statement = narrowed.statement;
                 }
                 None => drop(self.connection.execute(&format!(
@@ -81,11 +80,11 @@ impl Tracker<'_> {
                 self.connection.query_row(&format!("SELECT coalesce(max(rowid), -1) FROM {table}"))?.number::<i64>(0),
             ));
         }
-        let results = self.connection.start(&statement)?.finish()?;
+        let results = self.connection.as_user(|user| user.start(&statement)?.finish())?;
         for (source, copy, last_row_id) in saved {
             let (rows, row_id) = (
                 format!("SELECT {}rowid FROM {}", column_list(source, false), source.table()),
-                written.row_ids.operand("rowid"),
+                joinable_row_id("rowid"),
             );
             let after = format!(
                 "({rows} WHERE {row_id} IN (SELECT {row_id} FROM {copy}) UNION ALL {rows} WHERE rowid > {last_row_id})"
@@ -144,7 +143,9 @@ impl Tracker<'_> {
                     (false, false) => columns.clone(),
                 };
                 let is_given = |part: &String| given.iter().any(|name| name.eq_ignore_ascii_case(part));
-                let keys = choice::unique_keys(self.connection, &source.home, &source.name)?
+                let keys = self
+                    .connection
+                    .written_by(Author::Openivm, |own| choice::unique_keys(own, &source.home, &source.name))?
                     .filter(|keys| !keys.is_empty() && keys.iter().flatten().all(is_given));
                 // The rows are staged by an INSERT, which casts them just as the statement would.
                 let fill = format!("{prefix} INSERT INTO {STAGED} {query}");
@@ -156,8 +157,8 @@ impl Tracker<'_> {
                 }
                 self.connection.execute(&fill)?;
                 let conflicts = keys.iter().map(|key| {
-                    let parts = list(key, |part| identifier(part));
-                    format!("({parts}) IN (SELECT {parts} FROM {STAGED})")
+                    let same = key.iter().map(|part| format!("staged.{0} = target.{0}", identifier(part)));
+                    format!("EXISTS (FROM {STAGED} AS staged WHERE {})", same.collect::<Vec<String>>().join(" AND "))
                 });
                 let reached = format!("WHERE {}", conflicts.collect::<Vec<String>>().join(" OR "));
                 Ok(Some(Narrowed {

@@ -9,7 +9,7 @@ use crate::delta::{self, MULTIPLICITY};
 use crate::execute::{Executor, Sizes};
 use crate::ir::Table;
 use crate::plan::Plan;
-use crate::sql::{self, RowIds};
+use crate::sql;
 
 pub fn copy_name(source: &Source) -> String {
     source.companion("snapshot")
@@ -31,11 +31,13 @@ impl Tracker<'_> {
             _ => source.table(),
         };
         let (plan, mut sizes) = (plan(source), Sizes::new());
-        let executor = Executor::new(self.connection, &tables, RowIds::Mixed, &mut sizes);
-        executor.run(&plan, program(&plan), |scope, change| log(scope, source, change)).map(drop)
+        let executor = Executor::new(self.connection, &tables, &mut sizes);
+        executor
+            .run(&delta::change_columns(&plan), program(&plan), |scope, change| log(scope, source, change))
+            .map(drop)
     }
 
-    pub(super) fn take_snapshot(&self, source: &Source) -> DbResult<()> {
+    pub fn take_snapshot(&self, source: &Source) -> DbResult<()> {
         self.run_on_copy(source, delta::recompute)
     }
 
@@ -51,15 +53,18 @@ impl Tracker<'_> {
 
     /// How many rows [`Self::poll`] would log. It writes nothing.
     pub fn unpolled_rows(&self, source: &Source) -> DbResult<u64> {
+        if self.has_moved(source)? { self.rows_unlike_copy(source) } else { Ok(0) }
+    }
+
+    /// The same, without trusting the checksum.
+    pub fn rows_unlike_copy(&self, source: &Source) -> DbResult<u64> {
         let mut rows = 0;
-        if self.has_moved(source)? {
-            let plan = plan(source);
-            let copy = format!("({})", sql::query(&plan.published(), &plan.outputs, &[], &|_| copy_table(source)));
-            difference(self.connection, &source.columns, [&copy, &source.table()], |scope, change| {
-                rows = scope.query_row(&format!("SELECT sum(abs({MULTIPLICITY})) FROM {change}"))?.number(0);
-                Ok(())
-            })?;
-        }
+        let plan = plan(source);
+        let copy = format!("({})", sql::query(&plan.published(), &plan.outputs, &[], &|_| copy_table(source)));
+        difference(self.connection, &source.columns, [&copy, &source.table()], |scope, change| {
+            rows = scope.query_row(&format!("SELECT sum(abs({MULTIPLICITY})) FROM {change}"))?.number(0);
+            Ok(())
+        })?;
         Ok(rows)
     }
 }

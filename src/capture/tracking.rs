@@ -87,7 +87,7 @@ impl Tracker<'_> {
             TableColumn { name: change_column(&column.name), ..column.clone() }.definition() + ", "
         };
         self.connection.execute(&format!(
-            "CREATE OR REPLACE TABLE {} ({}{MULTIPLICITY} BIGINT, openivm_timestamp TIMESTAMPTZ DEFAULT now(),
+            "CREATE OR REPLACE TABLE {} ({}{MULTIPLICITY} BIGINT, openivm_timestamp TIMESTAMPTZ DEFAULT system.main.now(),
              {BATCH} BIGINT DEFAULT {})",
             source.delta_table(),
             source.columns.iter().map(stored).collect::<String>(),

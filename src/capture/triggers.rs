@@ -47,16 +47,9 @@ pub fn are_intact(connection: &Connection, source: &Source) -> DbResult<bool> {
     Ok(existing(connection, source)?.iter().filter(on_its_table).count() == EVENTS.len())
 }
 
-/// Runs `work` with another default database and schema, by which the names in triggers are resolved.
+/// Runs `work` with a database and schema on the search path, by which the names in triggers are resolved.
 pub fn in_schema<T>(connection: &Connection, place: [&str; 2], work: impl FnOnce() -> DbResult<T>) -> DbResult<T> {
-    let default = connection.query_row("SELECT current_database(), current_schema()")?;
-    if [default.text(0), default.text(1)] == place {
-        return work();
-    }
-    let previous = connection.search_for_now(&qualified(&place))?;
-    let result = work();
-    connection.restore_search_path(previous);
-    result
+    connection.in_schema(qualified(&place), work)
 }
 
 impl Tracker<'_> {

@@ -86,9 +86,11 @@ impl Ledger<'_> {
         if self.server.is_some() {
             return self.query(&statements.join(";\n")).map(drop);
         }
-        let mut all = ["BEGIN"].into_iter().chain(statements.iter().map(String::as_str)).chain(["COMMIT"]);
-        all.try_for_each(|statement| self.connection.execute(statement).map(drop))
-            .inspect_err(|_| while self.connection.execute("ROLLBACK").is_err_and(|error| error.is_interrupt()) {})
+        self.connection.begin_or_commit("BEGIN")?;
+        let written = statements.iter().try_for_each(|statement| self.connection.execute(statement).map(drop));
+        written
+            .and_then(|()| self.connection.begin_or_commit("COMMIT"))
+            .inspect_err(|_| while self.connection.roll_back("ROLLBACK").is_err_and(|error| error.is_interrupt()) {})
     }
 
     /// The statements that make this ledger hold just `rows`, which are by table.

@@ -22,6 +22,8 @@ pub enum Note {
     FeedPosition,
     /// The time, in UTC, at which its rows are those of its query.
     Instant,
+    /// Whether its unique index can be trusted.
+    Index,
 }
 
 /// The property that marks a table as a sink, and holds its options.
@@ -288,7 +290,7 @@ impl Registry {
         self.write_ledger(connection, home, "openivm_mv_dependencies", |table| {
             format!("DELETE FROM {table} WHERE {key} IN (parent_view, child_view)")
         })?;
-        for note in [Note::AfterHookOwed, Note::PublicationOwed, Note::FeedPosition, Note::Instant] {
+        for note in [Note::AfterHookOwed, Note::PublicationOwed, Note::FeedPosition, Note::Instant, Note::Index] {
             self.set_note(connection, view, note, None)?;
         }
         self.controls.remove(home);

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Id, system_table};
 use crate::bind::{FileScan, Inputs, ObjectName, Pin};
-use crate::db::{DbError, DbResult};
+use crate::db::{Author, DbError, DbResult};
 use crate::ir::{SharedId, Table};
 use crate::plan::{Digest, Plan, RefreshType, Rule};
 use crate::sql::{self, identifier, list, qualified};
@@ -110,6 +110,11 @@ pub fn file_rows_name(view: &str, source: usize) -> String {
 impl Definition {
     pub fn as_typed(&self) -> &str {
         self.spark_query.as_ref().unwrap_or(&self.query)
+    }
+
+    /// Whose text its query is. It sees a session's temporary objects only if it was defined over some.
+    pub fn author(&self) -> Author {
+        if self.inputs.names().any(ObjectName::is_temporary) { Author::User } else { Author::View }
     }
 
     pub fn is_append_only(&self) -> bool {

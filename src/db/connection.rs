@@ -1,6 +1,5 @@
 //! A connection: statements, settings and interruption.
 
-use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
@@ -9,13 +8,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use libduckdb_sys::v2 as c;
 
 use super::handle::{ErrorSlot, Owned, call, output, value_text};
+use super::resolution::Resolution;
 use super::result::{Field, Results, fields};
 use super::{DbError, DbResult, Instance, Scope};
 
+/// The optimizers that read a table's other columns late, through a join on `rowid`.
+pub const ROW_ID_OPTIMIZERS: &str = "late_materialization,top_n_window_elimination";
+
 pub struct Connection {
     shared: Arc<Shared>,
-    /// One that could not be restored yet.
-    search_path_to_restore: RefCell<Option<String>>,
+    pub(super) resolution: Resolution,
 }
 
 struct Shared {
@@ -83,7 +85,7 @@ impl Connection {
             c::duckdb_v2_connection_create(instance.handle.raw, out, error)
         })?;
         let shared = Shared { handle, interrupted: AtomicBool::new(false), instance: instance.clone() };
-        let connection = Self { shared: Arc::new(shared), search_path_to_restore: RefCell::default() };
+        let connection = Self { shared: Arc::new(shared), resolution: Resolution::default() };
         connection.set("errors_as_json", "true")?;
         Ok(connection)
     }
@@ -110,6 +112,11 @@ impl Connection {
     }
 
     pub(super) fn start_parsed(&self, statement: &Owned<c::_duckdb_v2_sql_statement>) -> DbResult<Results> {
+        self.resolve_names()?;
+        self.start_unresolved(statement)
+    }
+
+    pub(super) fn start_unresolved(&self, statement: &Owned<c::_duckdb_v2_sql_statement>) -> DbResult<Results> {
         if self.shared.interrupted.swap(false, Ordering::SeqCst) {
             return Err(DbError::interrupted());
         }
@@ -135,6 +142,7 @@ impl Connection {
     /// The columns that a statement would give. Nothing runs, and a failure leaves the transaction usable.
     pub fn describe(&self, sql: &str) -> DbResult<Vec<Field>> {
         let statement = self.parse(sql)?;
+        self.resolve_names()?;
         fields(&Owned::new(c::duckdb_v2_schema_destroy, |out, error| unsafe {
             c::duckdb_v2_statement_bind(self.raw(), statement.raw, out, null_mut(), error)
         })?)
@@ -154,27 +162,22 @@ impl Connection {
         }
     }
 
-    /// Sets the search path, and gives the one to restore.
-    pub fn search_for_now(&self, search_path: &str) -> DbResult<String> {
-        let previous = self.setting("search_path")?;
-        self.set_search_path(search_path).map(|()| previous)
-    }
-
-    pub fn restore_search_path(&self, previous: String) {
-        self.search_path_to_restore.replace(Some(previous));
-        self.settle_search_path();
-    }
-
-    /// A failed transaction refuses to restore the path, so this is due after a rollback.
-    pub fn settle_search_path(&self) {
-        let mut owed = self.search_path_to_restore.borrow_mut();
-        // The first try may use up an interrupt.
-        owed.take_if(|path| self.set_search_path(path).or_else(|_| self.set_search_path(path)).is_ok());
-    }
-
-    /// DuckDB checks the path against the catalog, which only a statement can do.
-    fn set_search_path(&self, path: &str) -> DbResult<()> {
-        self.execute(&format!("SET search_path = '{}'", path.replace('\'', "''"))).map(drop)
+    /// Turns off the rewrites by which DuckDB 2.0.0 itself joins on `rowid`, which corrupts memory. They are settings
+    /// of the whole instance, so this is due again after the user may have changed those.
+    pub fn avoid_row_id_joins(&self) -> DbResult<()> {
+        if !self.shared.instance.is_first_release {
+            return Ok(());
+        }
+        let disabled = self.setting("disabled_optimizers")?;
+        let mut names: Vec<&str> = disabled.split(',').filter(|name| !name.is_empty()).collect();
+        if ROW_ID_OPTIMIZERS.split(',').any(|name| !names.contains(&name)) {
+            names.push(ROW_ID_OPTIMIZERS);
+            self.set("disabled_optimizers", &names.join(","))?;
+        }
+        if self.setting("asof_loop_join_threshold")? != "0" {
+            self.set("asof_loop_join_threshold", "0")?;
+        }
+        Ok(())
     }
 
     pub(super) fn parse(&self, sql: &str) -> DbResult<Owned<c::_duckdb_v2_sql_statement>> {

@@ -10,14 +10,16 @@ mod error;
 mod handle;
 mod instance;
 mod postgres;
+mod resolution;
 mod result;
 mod scratch;
 mod types;
 
 pub use collection::{Collection, Scope};
-pub use connection::{Connection, Interrupter, Row};
+pub use connection::{Connection, Interrupter, ROW_ID_OPTIMIZERS, Row};
 pub use error::{DbError, DbResult};
 pub use instance::{Instance, library_version};
 pub use postgres::{Address, Postgres};
+pub use resolution::{Author, TemporaryMacro};
 pub use result::{Batch, Field, Produces, Results};
 pub use scratch::Scratch;

@@ -12,17 +12,54 @@ use super::{DbError, DbResult, Row};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
+const SCHEMES: [&str; 2] = ["postgres", "postgresql"];
+
+/// Whether the text starts as `host=...` does. A folder like `day=1/` in a path is no keyword of libpq's.
+fn starts_with_keyword(text: &str) -> bool {
+    let keyword = text.split_once('=').map_or("", |(keyword, _)| keyword.trim_end()).to_ascii_lowercase();
+    let stems = [
+        "host",
+        "port",
+        "dbname",
+        "user",
+        "pass",
+        "ssl",
+        "connect_",
+        "client_",
+        "options",
+        "application_",
+        "fallback_",
+        "keepalives",
+        "tcp_",
+        "service",
+        "target_",
+        "channel_",
+        "require",
+        "gss",
+        "krb",
+        "load_",
+        "replication",
+    ];
+    keyword.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+        && stems.iter().any(|stem| keyword.starts_with(stem))
+}
+
 /// A server, a user and a database, and perhaps a password.
 #[derive(Clone)]
 pub struct Address(Config);
 
 impl Address {
-    /// `None` unless the text is a URL, or `postgres:` and then keywords with their values.
+    /// `None` unless the text is a URL, or keywords with their values, which `postgres:` may stand before.
     pub fn parse(text: &str) -> Option<DbResult<Self>> {
-        let is_url = text.starts_with("postgres://") || text.starts_with("postgresql://");
-        let text = if is_url { text } else { text.strip_prefix("postgres:")? };
+        let text = text.trim_start();
+        let text =
+            match text.split_once(':').filter(|(scheme, _)| SCHEMES.contains(&scheme.to_ascii_lowercase().as_str())) {
+                Some((_, rest)) if rest.starts_with("//") => format!("postgres:{rest}"),
+                Some((_, rest)) => rest.to_owned(),
+                None => Some(text).filter(|text| starts_with_keyword(text))?.to_owned(),
+            };
         let refusal =
-            |error| DbError::new("", format!("that is no address of a PostgreSQL server ({})", cause(&error)));
+            |error| DbError::new("", format!("the address of the PostgreSQL server is not valid ({})", cause(&error)));
         Some(text.parse().map(Self).map_err(refusal))
     }
 
@@ -113,5 +150,11 @@ mod tests {
         let once = stored("postgresql://o%27neil:secret@db.example:5433/my%20db");
         assert_eq!(once, r"postgres:host=db.example port=5433 dbname='my db' user='o\'neil'");
         assert_eq!(stored(&once), once);
+        for given in
+            ["host=db.example password=secret", " password = 'a/b' host=db.example", "POSTGRES://:secret@db.example"]
+        {
+            assert!(stored(given).starts_with("postgres:host=db.example"), "{given}");
+        }
+        assert!(Address::parse("day=1/meta.db").is_none());
     }
 }

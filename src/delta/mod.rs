@@ -7,6 +7,7 @@
 mod accumulate;
 mod aggregate;
 mod bag;
+mod check;
 mod inner_join;
 mod matching;
 mod probe;
@@ -18,7 +19,8 @@ mod trim;
 
 use std::collections::HashMap;
 
-pub use specialise::{Facts, Spread, specialise};
+pub use check::check;
+pub use specialise::{Facts, LARGE, Spread, specialise};
 pub use timed::has_moved;
 
 use crate::ir::{

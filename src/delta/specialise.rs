@@ -4,7 +4,7 @@
 use crate::ir::{Column, Comparison, JoinKind, Need, Probe, ProbeKey, Relation, Scalar, Table, TempId};
 
 /// Below this many rows, reading a table costs less than finding out which part of it to read.
-const LARGE: u64 = 200_000;
+pub const LARGE: u64 = 200_000;
 /// DuckDB filters a scan by a bitmap over the span of a join's keys. Beyond this span, making it takes milliseconds.
 const WIDE_SPAN: u64 = 4_000_000;
 

@@ -38,7 +38,9 @@ impl Session {
         let (explain, query) = (&statement[..first.start], &statement[first.start..end]);
         let only_explains =
             tokens(explain).next().is_some() && !tokens(explain).any(|word| word.is_any(&["analyze", "analyse"]));
-        let Some(Ok(fields)) = self.may_read_sources(query)?.then(|| self.connection.describe(query)) else {
+        let Some(Ok(fields)) =
+            self.may_read_sources(query)?.then(|| self.connection.as_user(|user| user.describe(query)))
+        else {
             return Ok(None);
         };
         // Where an error does no harm, starting the answer shows its types as well as binding it first would.

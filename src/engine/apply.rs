@@ -148,9 +148,11 @@ impl Session {
         let sorted = |options: &[(String, String)]| {
             options.iter().cloned().collect::<std::collections::BTreeMap<String, String>>()
         };
-        let width =
-            columns_of(&self.connection, &format!("({}\n)", old.inputs.runnable(query))).map(|columns| columns.len());
-        let is_alike = view.rebuild_reason.is_none()
+        let width = self
+            .connection
+            .as_user(|user| columns_of(user, &format!("({}\n)", old.inputs.runnable(query))))
+            .map(|columns| columns.len());
+        let is_alike = self.diagnose(view)?.is_none()
             && normalise(query) == normalise(&old.query)
             && sorted(&create.options) == sorted(&old.options)
             && old.has_column_list != create.columns.is_empty()

@@ -115,7 +115,8 @@ impl Session {
         if let Some(lost) =
             audience.log.take_if(|source| !is_comparable(&source.columns) || tracker.misshapen(source).is_some())
         {
-            self.abandon(&lost, &format!("{} was built again with other columns", view.name))?;
+            let reason = self.tracker()?.misshapen(&lost).unwrap_or_else(|| format!("{} was built again", view.name));
+            self.abandon(&lost, &reason)?;
         }
         let Some(Before(old_plan, old_columns)) = before else { return Ok(None) };
         let plan = view.plan()?;

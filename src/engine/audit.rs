@@ -6,10 +6,10 @@
 use std::sync::Arc;
 
 use super::compile::query_for_today;
-use super::{Result, Session};
+use super::{Error, Result, Session};
 use crate::bind::{ObjectName, TableColumn, columns_of};
 use crate::catalog::{Capture, Follow, Source, View};
-use crate::db::library_version;
+use crate::db::{Connection, library_version};
 
 impl Session {
     /// Whether a source is sound. If not, its capture is given up, and its views are marked for a rebuild.
@@ -109,6 +109,24 @@ impl Session {
         }
     }
 
+    /// Whether another client put a table in the place of a view.
+    pub(super) fn is_displaced(&mut self, view: &View) -> Result<bool> {
+        Ok(self.exists(&view.home, &view.name)? && self.body_of(view)?.is_none())
+    }
+
+    /// Nothing is built over such a table, which may hold rows that exist nowhere else.
+    pub(super) fn refuse_if_displaced(&mut self, view: &View) -> Result<()> {
+        if !self.is_displaced(view)? {
+            return Ok(());
+        }
+        let name = self.name_to_type(view);
+        Err(Error::new(format!("another client replaced the materialized view {} with a table", view.name)).with_hint(
+            format!(
+                "DROP MATERIALIZED VIEW {name} keeps the table; after DROP TABLE {name}, a refresh brings the view back"
+            ),
+        ))
+    }
+
     /// What changed, other than the capture of its sources.
     fn own_fault(&mut self, view: &View) -> Result<Option<String>> {
         let definition = &view.definition;
@@ -132,6 +150,9 @@ impl Session {
                 return Ok(Some(format!("{name} no longer exists")));
             }
         }
+        if self.is_displaced(view)? {
+            return Ok(Some(format!("another client replaced {} with a table", view.name)));
+        }
         let body = self.body_of(view)?.map(|body| crate::syntax::mentioned_names(&body)).unwrap_or_default();
         if !definition.state_tables.iter().any(|table| body.contains(&table.to_ascii_lowercase())) {
             return Ok(Some(format!("another client replaced {}", view.name)));
@@ -143,36 +164,51 @@ impl Session {
         if definition.full_refresh.is_some() {
             // Its table takes whatever types the query has now, so those are all that matters.
             let present = self.as_defined(definition, true, |session| {
-                Ok(columns_of(&session.connection, &definition.named_query()).ok())
+                let describe = |connection: &Connection| columns_of(connection, &definition.named_query());
+                Ok(session.connection.written_by(definition.author(), describe).ok())
             })?;
-            let types = view.plan()?.outputs.iter().map(|(_, column)| column.ty.clone()).collect::<Vec<_>>();
-            let same = present.is_some_and(|columns| columns.iter().map(|column| column.ty()).eq(types));
-            return Ok((!same).then(|| "the columns of its query changed".to_owned()));
+            let Some(present) = present else { return Ok(Some("its query no longer binds".to_owned())) };
+            let outputs = &view.plan()?.outputs;
+            let retyped = present.iter().zip(outputs).find(|(now, (_, column))| now.ty() != column.ty);
+            return Ok(retyped.map(|(now, (_, column))| {
+                format!(
+                    "its column {} changed from {} to {}",
+                    now.name,
+                    crate::sql::type_name(&column.ty),
+                    now.type_name
+                )
+            }));
         }
         if let Some(lost) =
             view.captured_sources().find(|used| !sources.iter().any(|source| source.name.is(&used.name)))
         {
             return Ok(Some(format!("the changes of {} were not captured", lost.name)));
         }
-        if definition.inputs.definitions.is_empty() {
+        self.changed_definition(view)
+    }
+
+    /// The plain view, macro or type that gives a view's query another meaning than it had, if one does.
+    fn changed_definition(&mut self, view: &View) -> Result<Option<String>> {
+        let (definition, recorded) = (&view.definition, &view.definition.inputs.definitions);
+        if recorded.is_empty() && !self.memory.schema.has_macros(&self.connection)? {
             return Ok(None);
         }
-        let present = self.inputs_of(
-            &view.home,
-            &query_for_today(view),
-            definition.inputs.has_routines(),
-            Some(&definition.inputs),
-        )?;
-        let Some(changed) =
-            definition.inputs.definitions.iter().find(|recorded| !present.definitions.contains(recorded))
-        else {
-            return Ok(None);
+        let present = self.inputs_of(&view.home, &query_for_today(view), true, Some(&definition.inputs))?;
+        let is_new = |found: &&crate::bind::Definition| {
+            found.kind == "MACRO" && !found.name.is_temporary() && !recorded.contains(found)
+        };
+        let (changed, fate) = match recorded.iter().find(|recorded| !present.definitions.contains(recorded)) {
+            Some(old) if present.names().any(|name| name.is(&old.name)) => (old, "replaced"),
+            Some(old) => (old, "dropped"),
+            None => match present.definitions.iter().find(is_new) {
+                Some(new) => (new, "created"),
+                None => return Ok(None),
+            },
         };
         // Inputs are matched by name alone, so this one may have nothing to do with the view.
         let is_unaffected = self.recompile(view, None).is_ok_and(|compiled| {
             compiled.definition.sources == definition.sources && view.plan().is_ok_and(|plan| *plan == compiled.plan)
         });
-        let fate = if present.names().any(|name| name.is(&changed.name)) { "replaced" } else { "dropped" };
         Ok((!is_unaffected).then(|| format!("the {} {} was {fate}", changed.kind.to_lowercase(), changed.name)))
     }
 }

@@ -7,7 +7,7 @@ use crate::bind::{
 };
 use crate::capture::primary_key;
 use crate::catalog::{Definition, Follow, SourceUse, View};
-use crate::db::{DbError, library_version};
+use crate::db::{Author, DbError, library_version};
 use crate::ir::{Column, Relation, Table};
 use crate::plan::{Digest, Label, Plan, RefreshType, rewrite};
 use crate::syntax::{CreateView, replace_tokens, tokens};
@@ -83,14 +83,15 @@ pub fn query_for_today(view: &View) -> String {
 
 impl Session {
     /// The columns of a query as a subquery, which makes their names unique.
-    fn columns_of_query(&self, query: &str) -> Result<Vec<TableColumn>> {
+    fn columns_of_query(&self, query: &str, author: Author) -> Result<Vec<TableColumn>> {
         let subquery = format!("({query}\n)");
-        columns_of(&self.connection, &subquery).or_else(|error| {
+        self.connection.written_by(author, |connection| columns_of(connection, &subquery)).or_else(|error| {
             // A PIVOT without an IN list has to read its table to know its columns.
             if !mentions_pivot(query) {
                 return Err(error.into());
             }
-            let fields = self.connection.start(&format!("FROM {subquery} LIMIT 0"))?.finish()?.fields;
+            let no_rows = format!("FROM {subquery} LIMIT 0");
+            let fields = self.connection.written_by(author, |connection| connection.start(&no_rows)?.finish())?.fields;
             Ok(fields.into_iter().map(TableColumn::from).collect())
         })
     }
@@ -99,13 +100,16 @@ impl Session {
         let typed = &sql[create.query.clone()];
         let inputs = self.inputs_of(home, typed, true, None)?;
         let query = &inputs.runnable(typed);
-        let locate = |error: DbError| if self.in_transaction() { error } else { self.connection.located(query, error) };
-        let described = self.connection.describe(query);
+        let locate = |error: DbError| match self.in_transaction() {
+            true => error,
+            false => self.connection.as_user(|user| user.located(query, error)),
+        };
+        let described = self.connection.as_user(|user| user.describe(query));
         // Such a PIVOT expands into several statements, which DuckDB declines to describe.
         let has_columns_from_data =
             mentions_pivot(query) && described.as_ref().is_err_and(|error| error.kind == "Invalid Input");
         let described = described.map_err(locate).map_err(Error::typed_at(create.query.start));
-        let columns = match self.columns_of_query(query) {
+        let columns = match self.columns_of_query(query, Author::User) {
             Ok(columns) => columns,
             Err(error) if has_columns_from_data => return Err(error.at(create.query.start)),
             Err(error) => {
@@ -174,9 +178,8 @@ impl Session {
     pub(super) fn recompile(&mut self, view: &View, unsupported: Option<Unsupported>) -> Result<Compiled> {
         let (old, query) = (&view.definition, query_for_today(view));
         let mut inputs = self.inputs_of(&view.home, &query, true, Some(&old.inputs))?;
-        let is_new_and_temporary = |name: &ObjectName| {
-            name.catalog.as_deref() == Some("temp") && !old.inputs.names().any(|known| known.is(name))
-        };
+        let is_new_and_temporary =
+            |name: &ObjectName| name.is_temporary() && !old.inputs.names().any(|known| known.is(name));
         inputs.tables.retain(|table| !is_new_and_temporary(&table.name));
         inputs.definitions.retain(|definition| !is_new_and_temporary(&definition.name));
         // `SELECT *` keeps the columns that it had, so the query sees only those, if that is enough for it.
@@ -239,7 +242,7 @@ impl Session {
             }
             Err(Unsupported(reason)) => {
                 let columns = self.as_defined(&definition, true, |session| {
-                    session.columns_of_query(&inputs.runnable(&definition.query))
+                    session.columns_of_query(&inputs.runnable(&definition.query), definition.author())
                 })?;
                 let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
                 if definition.has_columns_from_data {
@@ -270,8 +273,9 @@ impl Session {
     }
 
     /// A generated column changes without a write if it, or one that it may read, calls the clock or the like.
+    /// Our statements would also miss a macro that it calls in place of a built-in function.
     fn unstable_column(
-        &self,
+        &mut self,
         table: &ObjectName,
         home: &str,
         source: usize,
@@ -284,16 +288,21 @@ impl Session {
         ))?;
         let is_generated = |name: &String| generated.iter().any(|row| row.text(0).eq_ignore_ascii_case(name));
         let reads_one = |operator: &&Relation| matches!(operator, Relation::Scan { table, columns } if *table == Table::Source(source) && columns.iter().any(|(name, _)| is_generated(name)));
+        let macros =
+            if generated.is_empty() { Vec::new() } else { self.memory.schema.shared_macro_names(&self.connection)? };
+        let calls_macro = |text: &str| {
+            tokens(text).filter_map(|token| token.name()).any(|name| macros.contains(&name.to_lowercase()))
+        };
         let unstable = generated
             .iter()
-            .find(|row| mentions_unstable(row.text(1)))
+            .find(|row| mentions_unstable(row.text(1)) || calls_macro(row.text(1)))
             .filter(|_| query.operators().iter().any(reads_one));
         Ok(unstable.map(|row| {
             Unsupported(format!("the generated column {} of {table} can change without a write", row.text(0)))
         }))
     }
 
-    fn plan_of_operators(&self, definition: &Definition, binder: &Binder) -> Result<Planned> {
+    fn plan_of_operators(&mut self, definition: &Definition, binder: &Binder) -> Result<Planned> {
         let Definition { query, inputs, .. } = definition;
         let bound = binder
             .bind(query)

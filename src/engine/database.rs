@@ -1,11 +1,15 @@
 //! What the sessions of one database share: the DuckDB instance, and the gate.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 
+use super::index::CHECKPOINTED;
 use super::{Error, Result, settings};
-use crate::db::{Connection, DbError, Instance};
+use crate::catalog::system_table;
+use crate::db::{Connection, DbError, DbResult, Instance};
+use crate::sql::{identifier, literal};
 
 /// A file's lock does not keep out its own process, so a second opening must share the first one's instance.
 static OPEN_FILES: Mutex<Vec<(PathBuf, Weak<Database>)>> = Mutex::new(Vec::new());
@@ -14,6 +18,10 @@ pub struct Database {
     pub instance: Arc<Instance>,
     pub read_only: bool,
     path: Option<PathBuf>,
+    /// Tells this opening from every other one.
+    pub opening: String,
+    /// The databases in which an index changed.
+    changed_indexes: Mutex<BTreeSet<String>>,
     gate_is_taken: Mutex<bool>,
     gate_opened: Condvar,
     /// How many times the gate was left. Whatever a session remembers holds while no one else passed it.
@@ -29,6 +37,15 @@ impl Drop for Gate {
         self.0.passes.fetch_add(1, Ordering::SeqCst);
         *self.0.gate_is_taken.lock().unwrap_or_else(PoisonError::into_inner) = false;
         self.0.gate_opened.notify_one();
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        for home in std::mem::take(self.changed_indexes.get_mut().unwrap_or_else(PoisonError::into_inner)) {
+            // After a failure the indexes are built again, which costs only time.
+            self.note_indexes_checkpointed(&home).ok();
+        }
     }
 }
 
@@ -63,15 +80,36 @@ impl Database {
 
     fn start(instance: Instance, path: Option<&Path>, read_only: bool) -> Result<Arc<Self>> {
         let instance = Arc::new(instance);
-        settings::register(&Connection::new(&instance)?)?;
-        Ok(Arc::new(Self {
+        let connection = Connection::new(&instance)?;
+        settings::register(&connection)?;
+        connection.avoid_row_id_joins()?;
+        let database = Self {
+            opening: connection.query_row("SELECT uuid()")?.text(0).to_owned(),
+            changed_indexes: Mutex::default(),
             instance,
             read_only,
             path: path.map(Path::to_owned),
             gate_is_taken: Mutex::new(false),
             gate_opened: Condvar::new(),
             passes: AtomicU64::new(0),
-        }))
+        };
+        // A log is left only by a process that was killed. Unlike the checkpoint on closing, this one keeps its
+        // entries for the user's own indexes.
+        if !read_only && database.logged_bytes() > 0 {
+            connection.as_user(|user| user.execute("CHECKPOINT"))?;
+        }
+        Ok(Arc::new(database))
+    }
+
+    pub fn checkpoint_on_close(&self, home: &str) {
+        self.changed_indexes.lock().unwrap_or_else(PoisonError::into_inner).insert(home.to_owned());
+    }
+
+    fn note_indexes_checkpointed(&self, home: &str) -> DbResult<u64> {
+        let connection = Connection::new(&self.instance)?;
+        connection.execute(&format!("CHECKPOINT {}", identifier(home)))?;
+        let (properties, opening) = (system_table(home, "openivm_properties"), literal(&self.opening));
+        connection.execute(&format!("UPDATE {properties} SET value = '{CHECKPOINTED}' WHERE value = {opening}"))
     }
 
     /// The size of the write-ahead log.

@@ -42,7 +42,7 @@ impl spark::Catalog for Lookup<'_> {
                 true => query.to_owned(),
                 false => self.session.inputs_of(&self.home, query, false, None)?.runnable(query),
             };
-            Ok(self.session.connection.describe(&runnable)?)
+            Ok(self.session.connection.as_user(|user| user.describe(&runnable))?)
         };
         let fields = describe().map_err(|error| error.to_string())?;
         Ok(fields.into_iter().map(|field| (field.name, field.type_name)).collect())
@@ -60,7 +60,7 @@ impl spark::Catalog for Lookup<'_> {
              AND lower(function_name) = lower({}) AND {is_reached}",
             literal(last)
         );
-        self.session.connection.query(&query).is_ok_and(|rows| !rows.is_empty())
+        self.session.connection.as_user(|user| user.query(&query)).is_ok_and(|rows| !rows.is_empty())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Sends a statement to the code that runs it.
 
-use super::{Cascade, Detail, Error, Outcome, RefreshOptions, Result, Rows, Session};
+use super::{Cascade, Detail, Error, Notice, Outcome, RefreshOptions, Result, Rows, Session};
 
 use crate::db::{Produces, Results};
 
@@ -37,7 +37,7 @@ impl Session {
 
     /// Runs the user's own text to its end.
     pub(super) fn run_as_typed(&self, sql: &str) -> Result<Results> {
-        self.connection.start(sql).and_then(Results::finish).map_err(Error::typed_at(0))
+        self.connection.as_user(|user| user.start(sql)?.finish()).map_err(Error::typed_at(0))
     }
 
     fn read(&mut self, sql: &str) -> Result<Ran> {
@@ -48,7 +48,7 @@ impl Session {
             if let Some(results) = session.answered_from_view(sql)? {
                 return Ok(Ran::Results(results));
             }
-            session.connection.start(sql).map(Ran::Results).map_err(Error::typed_at(0))
+            session.connection.as_user(|user| user.start(sql)).map(Ran::Results).map_err(Error::typed_at(0))
         })
     }
 
@@ -57,7 +57,7 @@ impl Session {
             Statement::Empty => Ok(DONE),
             Statement::Read => self.read(sql),
             Statement::ShowTables { all } => self.read(&format!(
-                "FROM (SHOW {}TABLES) WHERE NOT starts_with(name, 'openivm_')",
+                "FROM (SHOW {}TABLES) WHERE NOT system.main.starts_with(name, 'openivm_')",
                 if all { "ALL " } else { "" }
             )),
             Statement::Begin => self.begin(sql).map(|()| DONE),
@@ -85,6 +85,7 @@ impl Session {
                         session.make_way_for_attach()?;
                     }
                     let results = session.run_as_typed(sql)?;
+                    session.connection.avoid_row_id_joins()?;
                     if attaches {
                         session.forget_databases();
                     }
@@ -129,6 +130,10 @@ impl Session {
                 let options =
                     RefreshOptions { detail, cascade: pipeline.then_some(Cascade::Both), ..RefreshOptions::default() };
                 let views = self.writing(|session| session.refresh_all_or_fail(&views, &options))?;
+                for view in views.iter().filter(|_| !shows_diff) {
+                    let warning = |reason| Notice::Warning(format!("{} is still stale, because {reason}", view.view));
+                    self.notices.extend(view.stale_because.as_ref().map(warning));
+                }
                 Ok(Ran::Other(Outcome::Refreshed { views, shown: shows_diff }))
             }
             Statement::Report { pragma, view } => {

@@ -12,7 +12,7 @@ use crate::catalog::{Capture, Follow, SourceUse, View, file_rows_name, system_ta
 use crate::delta::{self, Options};
 use crate::ir::{Column, ColumnId, JoinKind, Origin, Relation, Scalar, SharedId, Step, Table};
 use crate::plan::{Plan, RefreshType, Rule, Stage};
-use crate::sql::{self, RowIds, list};
+use crate::sql::{self, list};
 use crate::syntax::{CreateView, IfExists, Name};
 
 pub(crate) struct Explanation {
@@ -235,9 +235,8 @@ fn print_steps(steps: &[Step], tables: sql::Tables, condition: &str, statements:
             print_steps(if_none, tables, &format!("-- only if {} is empty\n", sql::temp_name(*temp)), statements);
         }
         let purpose = if let Step::Compute { purpose, .. } = step { format!("-- {purpose}\n") } else { String::new() };
-        statements.extend(
-            sql::statement(step, tables, RowIds::Committed).map(|statement| format!("{condition}{purpose}{statement}")),
-        );
+        statements
+            .extend(sql::statement(step, tables, &[]).map(|statement| format!("{condition}{purpose}{statement}")));
     }
 }
 

@@ -6,7 +6,7 @@ use super::compile::query_for_today;
 use super::{Error, Result, Session};
 use crate::bind::{ObjectName, Pin};
 use crate::catalog::{Definition, Follow, SourceUse, View};
-use crate::db::Scratch;
+use crate::db::{ROW_ID_OPTIMIZERS, Scratch};
 use crate::sql::{list, literal};
 use crate::standalone::{self, Input, Path, Request, Target};
 use crate::syntax::{Name, Token, tokens};
@@ -77,6 +77,16 @@ fn unusual_settings(definition: &Definition) -> Result<Vec<(String, String)>> {
     Ok(definition.settings.clone().into_iter().filter(|setting| !is_usual(setting)).collect())
 }
 
+/// See [`crate::db::Connection::avoid_row_id_joins`]. A program does not know which release will run it.
+fn without_row_id_joins(target: Target) -> Vec<(String, String)> {
+    let settings = [("disabled_optimizers", ROW_ID_OPTIMIZERS), ("asof_loop_join_threshold", "0")];
+    settings
+        .iter()
+        .filter(|_| target == Target::DuckDb)
+        .map(|(name, value)| ((*name).into(), (*value).into()))
+        .collect()
+}
+
 impl Session {
     pub(crate) fn export(&mut self, name: &str, facts: &Facts) -> Result<Exported> {
         self.reading(|session| {
@@ -115,7 +125,7 @@ impl Session {
             inputs,
             target,
             logs_changes: !self.registry()?.dependants(view).is_empty(),
-            settings: unusual_settings(definition)?,
+            settings: [unusual_settings(definition)?, without_row_id_joins(target)].concat(),
         };
         let parts = standalone::compile(&request)
             .map_err(|lacked| Error::new(format!("Spark has nothing that is sure to match {lacked}")))?;

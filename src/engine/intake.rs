@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::pending::{Pending, total};
-use super::{Error, Result, Session};
+use super::{Error, Notice, Result, Session};
 use crate::bind::columns_of;
 use crate::capture::{Files, Follower, Found, Lake, rows_after};
 use crate::catalog::{Follow, SourceUse, View};
@@ -46,7 +46,15 @@ fn outside_sources(view: &View) -> impl Iterator<Item = (usize, Outside<'_>)> {
         let outside = match &used.follow {
             Follow::Files(scan) => {
                 let (base, keeps_rows) = (definition.inputs.base.as_deref(), view.keeps_file_rows());
-                Outside::Files(Files { follower, scan, base, bound_to, keeps_rows, digest: used.digest.as_ref() })
+                Outside::Files(Files {
+                    follower,
+                    scan,
+                    base,
+                    bound_to,
+                    keeps_rows,
+                    digest: used.digest.as_ref(),
+                    is_first_load: false,
+                })
             }
             Follow::Lake => Outside::Lake(Lake { follower, table: &used.name }),
             Follow::Capture | Follow::Never => return None,
@@ -58,27 +66,43 @@ fn outside_sources(view: &View) -> impl Iterator<Item = (usize, Outside<'_>)> {
 impl Session {
     /// Puts all that has happened to a view's sources before it. The caller's transaction must take that in.
     pub(super) fn intake(&mut self, view: &View) -> Result<Intake> {
-        Ok(Intake { captured: self.close_pending(&view.id())?, ..self.outside_intake(view)? })
+        Ok(Intake { captured: self.close_pending(&view.id())?, ..self.outside_intake(view, false)? })
     }
 
-    pub(super) fn outside_intake(&mut self, view: &View) -> Result<Intake> {
+    pub(super) fn outside_intake(&mut self, view: &View, is_first_load: bool) -> Result<Intake> {
         let tick = self.tick(view)?;
         self.as_defined(&view.definition, false, |session| {
             let connection = &session.connection;
             let poll = |outside: Outside| match outside {
-                Outside::Files(files) => files.poll(connection),
-                Outside::Lake(lake) if !lake.follower.fits(&columns_of(connection, &lake.table.sql(&view.home))?) => {
-                    Ok(Found { misfit: Some(format!("the columns of {} changed", lake.table)), ..Found::default() })
+                Outside::Files(files) => Files { is_first_load, ..files }.poll(connection),
+                Outside::Lake(lake) => {
+                    match lake.follower.misfit(&columns_of(connection, &lake.table.sql(&view.home))?) {
+                        Some(changes) => Ok(Found {
+                            misfit: Some(format!("the columns of {} changed: {changes}", lake.table)),
+                            ..Found::default()
+                        }),
+                        None => lake.poll(connection),
+                    }
                 }
-                Outside::Lake(lake) => lake.poll(connection),
             };
             let found = outside_sources(view).map(|(source, outside)| {
                 let mut found = poll(outside).map_err(Error::of_input)?;
                 found.failure.take().map_or(Ok((source, found)), |error| Err(error.into()))
             });
-
-            Ok(Intake { tick, captured: Vec::new(), found: found.collect::<Result<_>>()? })
+            let found: BTreeMap<usize, Found> = found.collect::<Result<_>>()?;
+            let warnings = found.values().flat_map(|found| &found.warnings);
+            session.notices.extend(warnings.map(|warning| Notice::Warning(format!("{}: {warning}", view.name))));
+            Ok(Intake { tick, captured: Vec::new(), found })
         })
+    }
+
+    /// Where the rows are that a fresh view was made from. It writes nothing.
+    pub(super) fn rows_taken_in(&self, view: &View) -> Intake {
+        let kept = outside_sources(view).filter_map(|(source, outside)| match outside {
+            Outside::Files(files) => Some((source, Found { rows: files.rows_taken_in(), ..Found::default() })),
+            Outside::Lake(_) => None,
+        });
+        Intake { found: kept.collect(), ..Intake::default() }
     }
 
     pub(super) fn finish_intake(&mut self, view: &View, intake: &Intake) -> Result<()> {
@@ -144,7 +168,7 @@ impl Session {
                 (_, Some((source, _))) => (rows, rows_after(source, source.cursors[&view.key]), Some(source.row_count)),
                 _ => (rows, String::new(), None),
             };
-            self.memory.sizes.extend(size.map(|size| (rows.clone(), size)));
+            self.memory.sizes.extend(size.filter(|size| *size > 0).map(|size| (rows.clone(), size)));
             tables.push([rows, changes]);
         }
         Ok(tables)

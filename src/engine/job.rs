@@ -1,37 +1,35 @@
 //! Runs what a database stores: a hook's or a trigger's SQL, or a job for the operator's runner.
 
-use std::collections::BTreeMap;
 use std::io::Write;
 use std::process::{Command, Stdio};
 
 use super::{Error, Outcome, Piece, Result, Session, Splitter, Transaction};
 use crate::catalog::Trigger;
 use crate::sql::qualified;
-use crate::syntax::{Statement, route, tokens};
+use crate::syntax::{FillError, Filling, Statement, Template, route, tokens};
 
-/// A job with its `{{key}}` and `{{key:default}}` holes filled. Other text in double braces stays as it is.
-pub fn fill(job: &str, trigger: &Trigger) -> Result<String> {
-    let built_in = [("name", &trigger.name), ("schema", &trigger.table.schema), ("table", &trigger.table.name)];
-    let mut values: BTreeMap<&str, &String> = built_in.into();
-    values.extend(trigger.namespace.iter().map(|namespace| ("namespace", namespace)));
-    values.extend(trigger.options.iter().map(|(key, value)| (key.as_str(), value)));
-    let (mut filled, mut rest) = (String::new(), job);
-    while let Some((before, after)) = rest.split_once("{{") {
-        let (hole, behind) = after.split_once("}}").unwrap_or(("", after));
-        let (key, default) = hole.split_once(':').map_or((hole, None), |(key, default)| (key, Some(default)));
-        let key = key.trim().to_ascii_lowercase();
-        filled += before;
-        if !key.starts_with(char::is_alphabetic) || !key.chars().all(|c| c.is_alphanumeric() || "_.-".contains(c)) {
-            (filled, rest) = (filled + "{{", after);
-            continue;
+/// A trigger's job, with its holes filled.
+pub enum Job {
+    Sql(String),
+    /// For the job runner, with the reason why it is not SQL.
+    Other {
+        text: String,
+        reason: String,
+    },
+}
+
+fn refusal(trigger: &Trigger, error: FillError) -> Error {
+    match error {
+        FillError::NoValue { key } => {
+            Error::new(format!("the trigger {} has no value for {{{{{key}}}}}", trigger.name))
+                .with_hint(format!("add WITH ('{key}' '...')"))
         }
-        filled += values.get(key.as_str()).map(|value| value.as_str()).or(default).ok_or_else(|| {
-            Error::new(format!("nothing fills the hole {{{{{key}}}}} of its job"))
-                .with_hint(format!("give the trigger WITH ('{key}' 'value')"))
-        })?;
-        rest = behind;
+        FillError::Unquotable { key } => Error::new(format!(
+            "the value of {{{{{key}}}}} cannot be quoted where it stands in the job of {}",
+            trigger.name
+        ))
+        .with_hint(format!("put the hole in other quotes, or write {{{{{key}|raw}}}} to insert the value as it is")),
     }
-    Ok(filled + rest)
 }
 
 fn statements(script: &str) -> impl Iterator<Item = Piece> {
@@ -42,8 +40,28 @@ fn statements(script: &str) -> impl Iterator<Item = Piece> {
 }
 
 impl Session {
+    pub(super) fn fill(&self, text: &str, trigger: &Trigger) -> Result<Job> {
+        let value_of = |key: &str| match (trigger.options.get(key), key) {
+            (Some(value), _) => Some(Filling::Option(value)),
+            (_, "namespace") => trigger.namespace.as_deref().map(Filling::Option),
+            (_, "name") => Some(Filling::Name(&trigger.name)),
+            (_, "schema") => Some(Filling::Name(&trigger.table.schema)),
+            (_, "table") => Some(Filling::Name(&trigger.table.name)),
+            _ => None,
+        };
+        let fill = || {
+            let template = Template::parse(text, value_of)?;
+            let sql = template.as_sql()?;
+            Ok(match self.why_not_sql(&sql) {
+                None => Job::Sql(sql),
+                Some(reason) => Job::Other { text: template.as_text()?, reason },
+            })
+        };
+        fill().map_err(|error| refusal(trigger, error))
+    }
+
     /// Why a job is not SQL, if it is not.
-    pub(super) fn why_not_sql(&self, job: &str) -> Option<String> {
+    fn why_not_sql(&self, job: &str) -> Option<String> {
         statements(job).find_map(|piece| match route(&piece.text) {
             Err(error) => Some(error.message),
             Ok(Statement::Schema(change)) if change.created.as_ref().is_some_and(|new| new.options.is_some()) => None,
@@ -82,8 +100,11 @@ impl Session {
         result.inspect_err(|_| self.after_error())
     }
 
-    pub(super) fn run_job(&mut self, trigger: &Trigger, job: &str) -> Result<()> {
-        let Some(reason) = self.why_not_sql(job) else { return self.run_stored_script(&trigger.home, job) };
+    pub(super) fn run_job(&mut self, trigger: &Trigger, job: &Job) -> Result<()> {
+        let (job, reason) = match job {
+            Job::Sql(script) => return self.run_stored_script(&trigger.home, script),
+            Job::Other { text, reason } => (text, reason),
+        };
         let Some((program, arguments)) = self.job_runner.split_first() else {
             return Err(Error::new(format!("its job is not SQL ({reason}), and no --job-runner was named")));
         };

@@ -5,16 +5,17 @@ use std::time::Instant;
 
 use super::compile::Compiled;
 use super::intake::Intake;
-use super::names::{object_name, typed};
+use super::names::object_name;
 use super::options::KNOWN_OPTIONS;
 use super::refresh::Done;
 use super::{Created, Detail, Error, Notice, Result, Session};
 use crate::bind::{ObjectName, Unsupported};
 use crate::capture::request_property;
 use crate::catalog::{Capture, Id, Source, View, system_table, unique_name};
-use crate::ir::{Column, Relation, Scalar};
-use crate::plan::{Label, Plan, RefreshType, Rule};
-use crate::sql::{self, identifier, list, literal, optional_literal};
+use crate::ir::{Column, Scalar};
+use crate::plan::Label;
+use crate::sql::{self, list, literal, optional_literal};
+use crate::syntax::quoted_if_needed;
 use crate::syntax::{CreateView, IfExists, Name};
 
 impl Session {
@@ -36,6 +37,7 @@ impl Session {
         let place = self.place_for_new(&create.name)?;
         let (home, name) = (&place[0], object_name(&place[0], &place));
         let previous = self.registry()?.view_at(home, &name).cloned();
+        previous.iter().filter(|_| if_exists != IfExists::Keep).try_for_each(|view| self.refuse_if_displaced(view))?;
         let occupant = self.resolve(&Name(place.to_vec()))?;
         match (&previous, occupant) {
             (Some(_), _) | (None, Some(_)) if if_exists == IfExists::Keep => {
@@ -76,9 +78,10 @@ impl Session {
         let schedule = self.schedule_for(create.timing.as_ref(), previous.as_deref())?;
         if self.is_rehearsing() {
             let query = draft.definition.named_query();
-            self.connection.execute(&format!("CREATE OR REPLACE VIEW {} AS {query}", draft.sql_name()))?;
+            let create = format!("CREATE OR REPLACE VIEW {} AS {query}", draft.sql_name());
+            self.connection.as_user(|user| user.execute(&create))?;
             self.memory.schema.forget_relations();
-            return self.create_sink_if_missing(&draft, &query).map(|()| Some(Arc::new(draft)));
+            return self.create_sink_if_missing(&draft, &draft.sql_name()).map(|()| Some(Arc::new(draft)));
         }
         let finish = |session: &mut Self, view: &View, _: &Done| {
             session.owe_publication(view).and_then(|()| session.set_schedule(view, schedule.clone()))
@@ -171,7 +174,7 @@ impl Session {
         }
         self.remember_attachments(&view)?;
         self.catalog(|registry, connection| registry.list_outside_sources(connection, &view))?;
-        let intake = self.outside_intake(&view)?;
+        let intake = self.outside_intake(&view, true)?;
         if let Some(misfit) = intake.found.values().find_map(|found| found.misfit.as_ref()) {
             return Err(Error::new(format!("its sources changed while it was being built: {misfit}")));
         }
@@ -251,8 +254,9 @@ impl Session {
             is_new && capture == Capture::Triggers && tracker.registry.property(home, "told_of_triggers").is_none();
         if tells_of_triggers {
             tracker.registry.set_property(tracker.connection, home, "told_of_triggers", Some("true"))?;
-            let table = list(Some(&name.schema).filter(|schema| *schema != "main"), |schema| typed(schema) + ".")
-                + &typed(&name.name);
+            let table =
+                list(Some(&name.schema).filter(|schema| *schema != "main"), |schema| quoted_if_needed(schema) + ".")
+                    + &quoted_if_needed(&name.name);
             self.note(format!(
                 "triggers now capture {name}, so other clients cannot MERGE into, upsert or rename it; \
                  ALTER TABLE {table} SET CAPTURE SNAPSHOT allows that, at the cost of a scan per refresh"
@@ -311,20 +315,8 @@ impl Session {
     pub(super) fn load_state(&mut self, view: &View, intake: &Intake) -> Result<crate::execute::Work> {
         let plan = view.plan()?;
         let instant = intake.tick.as_ref().map_or_else(Scalar::now, |tick| super::clock::instant(tick.now));
-        let work =
-            self.run_program(view, intake, crate::delta::recompute_at(&plan, instant), sql::RowIds::Mixed, |_, _| {
-                Ok(())
-            })?;
-        if let Some(keys) = indexed_keys(view, &plan) {
-            let data = plan.data_stage().id;
-            let index = identifier(&format!("{}openivm_index", view.state_name(&plan, data)));
-            self.connection.execute(&format!(
-                "CREATE UNIQUE INDEX {index} ON {} ({})",
-                view.state_table(&plan, data),
-                list(keys, identifier)
-            ))?;
-        }
-        Ok(work)
+        let work = self.run_program(view, intake, (crate::delta::recompute_at(&plan, instant), &[]), |_, _| Ok(()))?;
+        self.create_index(view).map(|()| work)
     }
 
     /// Drops a view's state and its cursors, and takes its rows out of its sink.
@@ -348,6 +340,9 @@ impl Session {
 
     /// Gives the names of the views that were dropped.
     pub(super) fn drop_view(&mut self, view: &Arc<View>, cascade: bool) -> Result<Vec<String>> {
+        if self.is_displaced(view)? && !cascade {
+            return self.atomically(|session| session.leave_name_to_table(view)).map(|()| vec![self.display(view)]);
+        }
         let doomed = self.with_dependants(vec![view.clone()])?;
         let names: Vec<String> = doomed.iter().map(|view| self.display(view)).collect();
         if doomed.len() > 1 && !cascade {
@@ -359,6 +354,19 @@ impl Session {
             return Err(error.with_hint("add CASCADE to drop them too"));
         }
         self.atomically(|session| session.drop_views(&doomed)).map(|()| names)
+    }
+
+    /// Drops a view that a table has replaced. The views that read it will read that table.
+    fn leave_name_to_table(&mut self, view: &Arc<View>) -> Result<()> {
+        let reason = format!("{} is a table now", view.name);
+        for dependant in self.registry()?.dependants(view).iter().filter(|dependant| dependant.home == view.home) {
+            self.mark_for_rebuild(dependant, &reason)?;
+        }
+        if let Some(log) = self.registry()?.source(&view.home, &view.name).cloned() {
+            self.abandon(&log, &reason)?;
+        }
+        self.note(format!("the table {} stays", view.name));
+        self.drop_views(std::slice::from_ref(view))
     }
 
     /// `views` are in dependency order, and include all their dependants.
@@ -380,20 +388,6 @@ impl Session {
         self.memory.schema.forget_relations();
         Ok(())
     }
-}
-
-/// The stored names of the group keys, if the view is one that gets a unique index on them.
-fn indexed_keys<'a>(view: &View, plan: &'a Plan) -> Option<Vec<&'a str>> {
-    let (data, definition) = (plan.data_stage(), &view.definition);
-    let is_grouped = matches!(definition.refresh_type, RefreshType::AggregateGroup | RefreshType::AggregateHaving);
-    let (Relation::Aggregate { keys, .. }, Rule::Merge(_)) = (data.relation.core(), &data.rule) else { return None };
-    let wanted = definition.unique_index
-        && !definition.is_in_lake
-        && is_grouped
-        && view.name.schema == "main"
-        && !keys.is_empty();
-    (wanted && keys.iter().all(|(column, _)| column.ty.is_indexable()))
-        .then(|| keys.iter().map(|(column, _)| data.stored_name(column)).collect())
 }
 
 fn label_columns(label: &Label, published: &str) -> Vec<(&'static str, String)> {

@@ -20,6 +20,7 @@ mod export;
 mod feed;
 mod graph;
 mod hooks;
+mod index;
 mod intake;
 mod job;
 mod lifecycle;
@@ -65,7 +66,9 @@ pub(crate) use triggers::JobRun;
 pub(crate) use verify::{Verdict, Verified};
 
 pub(crate) use crate::db::{Batch, Field, Interrupter, library_version};
-pub(crate) use crate::syntax::{Piece, Splitter, TokenKind, is_common_name, is_keyword, lex};
+pub(crate) use crate::syntax::{
+    Piece, Splitter, TokenKind, is_common_name, is_keyword, lex, line_breaks, may_hold_secret,
+};
 
 /// The closest of `known` to a mistyped name, if any is close.
 pub(crate) fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {

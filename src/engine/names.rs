@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::{Error, Result, Session, suggestion};
 use crate::bind::ObjectName;
 use crate::catalog::View;
-use crate::sql::{identifier, literal, qualified};
-use crate::syntax::{Name, is_common_name, is_keyword, tokens};
+use crate::sql::{literal, qualified};
+use crate::syntax::{Name, quoted_if_needed, tokens};
 
 /// A database, a schema and a name.
 pub type Place = [String; 3];
@@ -52,8 +52,9 @@ impl Session {
         if let Some(path) = &self.memory.search_path {
             return Ok(path.clone());
         }
-        let row =
-            self.connection.query_row("SELECT current_database(), current_schema(), current_setting('search_path')")?;
+        let query = "SELECT system.main.current_database(), system.main.current_schema(),
+            system.main.current_setting('search_path')";
+        let row = self.connection.as_user(|user| user.query_row(query))?;
         let database = row.text(0);
         let mut places = vec![(database.to_owned(), row.text(1).to_owned())];
         let words: Vec<_> = tokens(row.text(2)).collect();
@@ -149,14 +150,20 @@ impl Session {
         self.display_object(&view.home, &view.name)
     }
 
+    /// A view's name as it stands in a statement.
+    pub(super) fn name_to_type(&mut self, view: &View) -> String {
+        let database = Some(&view.home).filter(|home| **home != self.database_name());
+        let schema = Some(&view.name.schema).filter(|schema| *schema != "main");
+        database
+            .into_iter()
+            .chain(schema)
+            .chain([&view.name.name])
+            .map(|part| quoted_if_needed(part))
+            .collect::<Vec<String>>()
+            .join(".")
+    }
+
     pub(super) fn display_object(&mut self, home: &str, name: &ObjectName) -> String {
         ObjectName::new(&self.database_name(), name.catalog(home), &name.schema, &name.name).to_string()
     }
-}
-
-/// A name as a user would type it.
-pub fn typed(name: &str) -> String {
-    let is_plain = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    if is_plain && (!is_keyword(name) || is_common_name(name)) { name.to_owned() } else { identifier(name) }
 }

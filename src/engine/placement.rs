@@ -4,6 +4,7 @@ use super::{Action, Error, Notice, Result, Session};
 use crate::catalog::{Claim, Host, Placement, View, detach_ledgers};
 use crate::db::{Address, Row};
 use crate::sql::literal;
+use crate::syntax::may_hold_secret;
 
 impl Session {
     /// `catalog` is empty, an attached database, the path of a DuckDB file, or the address of a PostgreSQL server.
@@ -17,6 +18,11 @@ impl Session {
             (Some(address), _) => Host::Postgres(address?.without_password()),
             (_, Some(row)) if row.text(1) == "duckdb" && row.optional(0).is_some() => {
                 Host::File(self.anchored_file(row.text(0), home)?)
+            }
+            // It is not quoted, since it may hold a password.
+            (_, None) if catalog.contains("://") || (catalog.contains('=') && may_hold_secret(catalog)) => {
+                return Err(Error::new("a registry can be kept only in a DuckDB file or in PostgreSQL")
+                    .with_hint("give a path such as 'meta.db', or a URL such as 'postgresql://user@host/db'"));
             }
             (_, None) if catalog.contains(['.', '/']) => Host::File(self.anchored_file(catalog, home)?),
             _ => {

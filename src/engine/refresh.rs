@@ -9,11 +9,11 @@ use super::{Cascade, Diff, Error, ErrorKind, Result, Session};
 use crate::bind::Unsupported;
 
 use crate::catalog::{HistoryEntry, Note, View};
-use crate::db::{DbResult, Scope};
+use crate::db::{Author, DbResult, Scope};
 use crate::delta::{self, Options, Program};
 use crate::execute::{Executor, Timed, Work};
-use crate::ir::Table;
-use crate::sql::{self, RowIds};
+use crate::ir::{Column, Table};
+use crate::sql;
 use crate::syntax::Name;
 
 /// The history is trimmed at a session's first refresh, and then after this many.
@@ -43,6 +43,8 @@ pub struct Refreshed {
     pub method: Method,
     /// Why it was recomputed, if it was.
     pub reason: Option<String>,
+    /// Why it still differs from its query over the tables, if it does: a view that it reads is behind.
+    pub stale_because: Option<String>,
     /// How many changed rows of its sources it took in.
     pub changes_read: u64,
     /// How long it took.
@@ -181,8 +183,8 @@ impl Session {
         self.catch_up_with_ledgers()?;
         // Each view that is not refreshed, with the failure that it goes back to.
         let mut held_up: Vec<(Arc<View>, String)> = Vec::new();
-        let reached = self.cascading(views.to_vec(), cascade)?;
-        for view in reached.clone() {
+        let (reached, mut caught_up) = (self.cascading(views.to_vec(), cascade)?, Vec::new());
+        for view in reached {
             let name = self.display(&view);
             if !(are_named && views.iter().any(|named| named.is(&view))) && self.schedule_of(&view)?.paused {
                 report(Attempt::Paused { view: name });
@@ -204,7 +206,11 @@ impl Session {
             } else {
                 self.under_lease(&view, attached).and_then(|leased| leased)
             } {
-                Ok(refreshed) => report(Attempt::Refreshed(refreshed)),
+                Ok(refreshed) => {
+                    let stale_because = self.stale_upstream(&view, &mut caught_up)?;
+                    caught_up.extend(stale_because.is_none().then(|| view.id()));
+                    report(Attempt::Refreshed(Refreshed { stale_because, ..refreshed }));
+                }
                 Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
                 // The transaction is lost, and with it all that was reported so far.
                 Err(error) if self.in_transaction() => return Err(error.context(format_args!("cannot refresh {name}"))),
@@ -214,7 +220,7 @@ impl Session {
                 }
             }
         }
-        if self.has_audience && are_named { self.warn_of_stale_upstream(&reached) } else { Ok(()) }
+        Ok(())
     }
 
     pub(super) fn refresh_one(&mut self, view: &Arc<View>, mode: Mode, detail: Detail) -> Result<Refreshed> {
@@ -222,7 +228,7 @@ impl Session {
         let view = self.registry()?.current(view).unwrap_or_else(|| view.clone());
         let name = self.display(&view);
         self.activity.set(format!("refreshing {name}"));
-        let result = self.audit(&view).and_then(|view| match view.rebuild_reason.clone() {
+        let result = self.audit(&view).and_then(|view| match self.reason_to_rebuild(&view)? {
             Some(reason) => self.rebuild(&view, reason, None, detail, started),
             None if mode != Mode::Full && self.is_known_idle(&view)? => {
                 Ok(Refreshed::without_work(String::new(), Method::Idle, started))
@@ -231,6 +237,16 @@ impl Session {
         });
         let result = result.inspect_err(|error| self.record_failure(&view, mode == Mode::Full, error, started));
         result.map(|refreshed| Refreshed { view: name, duration: started.elapsed(), ..refreshed })
+    }
+
+    fn reason_to_rebuild(&mut self, view: &View) -> Result<Option<String>> {
+        if view.rebuild_reason.is_some() {
+            return Ok(view.rebuild_reason.clone());
+        }
+        match self.mend_index(view) {
+            Err(error) if !error.is_final && !self.in_transaction() => Ok(Some("its stored groups are damaged".into())),
+            mended => mended.map(|()| None),
+        }
     }
 
     pub(super) fn record_failure(&mut self, view: &View, is_full: bool, error: &Error, started: Instant) {
@@ -253,6 +269,7 @@ impl Session {
         detail: Detail,
         started: Instant,
     ) -> Result<Refreshed> {
+        self.refuse_if_displaced(view)?;
         let compiled = self
             .recompile(view, unsupported)
             .map_err(|error| error.context(format_args!("it is broken ({reason})")))?;
@@ -272,7 +289,7 @@ impl Session {
 
     fn update(&mut self, view: &View, mode: Mode, detail: Detail, started: Instant) -> Result<Refreshed> {
         // After an error, only a transaction of our own can start again.
-        let (can_retry, row_ids) = (!self.in_transaction(), self.row_ids());
+        let can_retry = !self.in_transaction();
         let mut way = if can_retry { Way::Fast } else { Way::Careful };
         let mut reason = view
             .definition
@@ -280,9 +297,9 @@ impl Session {
             .clone()
             .or((mode == Mode::Full).then(|| "a full refresh was asked for".to_owned()));
         loop {
-            let error = match self.atomically(|session| {
-                session.apply_changes(view, (mode, &mut way, &mut reason), row_ids, detail, started)
-            }) {
+            let error = match self
+                .atomically(|session| session.apply_changes(view, (mode, &mut way, &mut reason), detail, started))
+            {
                 Err(error) if can_retry && !error.is_final && !error.is_about_input => error,
                 result => return result,
             };
@@ -309,7 +326,6 @@ impl Session {
         &mut self,
         view: &View,
         (mode, way, reason): (Mode, &mut Way, &mut Option<String>),
-        row_ids: RowIds,
         detail: Detail,
         started: Instant,
     ) -> Result<Refreshed> {
@@ -341,7 +357,7 @@ impl Session {
             let work = self.load_state(view, &changes)?;
             Done { work, diff: self.report_rows_since(view, before, audience)? }
         } else {
-            self.work_from_changes(view, &changes, *way == Way::Careful, row_ids, audience)?
+            self.work_from_changes(view, &changes, *way == Way::Careful, audience)?
         };
         self.finish_intake(view, &changes)?;
         let reason =
@@ -356,10 +372,10 @@ impl Session {
         view: &View,
         changes: &Intake,
         careful: bool,
-        row_ids: RowIds,
         mut audience: Audience,
     ) -> Result<Done> {
         let plan = view.plan()?;
+        self.note_index_change(view)?;
         let changed = self.profiles(view, &plan, changes)?;
         let program = delta::incremental(
             &plan,
@@ -371,8 +387,9 @@ impl Session {
                 instants: changes.tick.as_ref().map(super::clock::Tick::instants),
             },
         );
-        let work =
-            self.run_program(view, changes, program, row_ids, |scope, change| audience.hand_on(scope, &plan, change))?;
+        let work = self.run_program(view, changes, (program, &delta::change_columns(&plan)), |scope, change| {
+            audience.hand_on(scope, &plan, change)
+        })?;
         Ok(Done { work, diff: self.dismiss(view, audience)? })
     }
 
@@ -380,8 +397,7 @@ impl Session {
         &mut self,
         view: &View,
         changes: &Intake,
-        program: Program,
-        row_ids: RowIds,
+        (program, columns): (Program, &[(String, Column)]),
         on_change: impl FnOnce(&Scope, &str) -> DbResult<()>,
     ) -> Result<Work> {
         let (plan, sources, name, activity) =
@@ -390,8 +406,11 @@ impl Session {
         let watcher = |step: &str| activity.set(format!("{name}: {step}"));
         self.as_defined(&view.definition, view.definition.full_refresh.is_some(), |session| {
             let connection = &session.connection;
-            let executor = Executor::new(connection, &tables, row_ids, &mut session.memory.sizes).watched_by(&watcher);
-            Ok(executor.run(&plan, program, on_change)?)
+            let executor = Executor::new(connection, &tables, &mut session.memory.sizes).watched_by(&watcher);
+            // The only step of a FULL_REFRESH view is its query.
+            let author =
+                if view.definition.full_refresh.is_some() { view.definition.author() } else { Author::Openivm };
+            Ok(connection.written_by(author, |_| executor.run(columns, program, on_change))?)
         })
     }
 
@@ -446,6 +465,7 @@ fn refreshed(done: Done, method: Method, reason: Option<String>, changes_read: u
         view: String::new(),
         method,
         reason,
+        stale_because: None,
         changes_read,
         duration: Duration::ZERO,
         diff: done.diff,

@@ -6,12 +6,13 @@
 use std::sync::Arc;
 
 use super::compile::{binding_settings, query_for_today};
-use super::names::{Place, object_name, typed};
+use super::names::{Place, object_name};
 use super::{Error, Result, Session};
 use crate::bind::{Binder, Bound, Inputs, ObjectName};
 use crate::capture::request_property;
 use crate::catalog::{Definition, Source, View};
 use crate::sql::{identifier, list, qualified};
+use crate::syntax::quoted_if_needed;
 use crate::syntax::{Token, replace_tokens, tokens};
 
 /// With more mentions of the old name than this, only all of them and none are tried.
@@ -83,8 +84,10 @@ impl Rename<'_> {
             }
             _ => vec![Vec::new(), mentions],
         };
-        let rewritten =
-            subsets.iter().map(|subset| replace_tokens(&query, subset, &typed(self.to))).find(|text| same_plan(text));
+        let rewritten = subsets
+            .iter()
+            .map(|subset| replace_tokens(&query, subset, &quoted_if_needed(self.to)))
+            .find(|text| same_plan(text));
         let Some(new_query) =
             rewritten.or_else(|| Some(self.under_old_names(old, &query)).filter(|text| same_types(text)))
         else {
@@ -127,9 +130,9 @@ impl Rename<'_> {
     fn under_old_names(&self, definition: &Definition, query: &str) -> String {
         let column = |name: &str| {
             if self.is_column && name.eq_ignore_ascii_case(self.from) {
-                format!("{} AS {}", typed(self.to), typed(name))
+                format!("{} AS {}", quoted_if_needed(self.to), quoted_if_needed(name))
             } else {
-                typed(name)
+                quoted_if_needed(name)
             }
         };
         let columns = definition
@@ -141,7 +144,7 @@ impl Rename<'_> {
         let catalog = self.table.catalog.as_deref().map(|catalog| identifier(catalog) + ".").unwrap_or_default();
         format!(
             "WITH {} AS (SELECT {columns} FROM {catalog}{table})\nSELECT * FROM (\n{query}\n)",
-            typed(&self.table.name)
+            quoted_if_needed(&self.table.name)
         )
     }
 }

@@ -38,6 +38,17 @@ impl Session {
         self.forget_options_of_lost_tables(&mentioned).map(|()| ran)
     }
 
+    /// Tells the connection of the temporary macros that would capture our calls. Due after any may have come or gone.
+    pub(super) fn hide_temporary_macros(&mut self) -> Result<()> {
+        if self.may_have_temporary_macros {
+            self.connection.hide_temporary_macros(Vec::new())?;
+            self.memory.schema = Default::default();
+            let macros = self.memory.schema.temporary_macros(&self.connection)?;
+            self.connection.hide_temporary_macros(macros)?;
+        }
+        Ok(())
+    }
+
     /// A statement that may take a sink, or its columns, from the partial views that write it.
     fn change_sinks(
         &mut self,
@@ -93,8 +104,7 @@ impl Session {
             self.registry()?.sources.iter().filter(|source| is_named(source)).map(Source::id).collect();
         if concerned.is_empty() && named.is_empty() {
             let results = self.run_as_typed(sql);
-            self.forget_schema(mentioned);
-            return results.map(Ran::Results);
+            return results.and_then(|results| self.forget_schema(mentioned).map(|()| Ran::Results(results)));
         }
         let has_views = !concerned.is_empty();
         let ran = self.atomically(|session| session.change_beneath(sql, change, mentioned, concerned));
@@ -102,17 +112,26 @@ impl Session {
         ran
     }
 
-    fn forget_schema(&mut self, mentioned: &BTreeSet<String>) {
+    fn forget_schema(&mut self, mentioned: &BTreeSet<String>) -> Result<()> {
         self.memory.schema.forget_relations();
         let mentions = |words: &[&str]| words.iter().any(|word| mentioned.contains(*word));
         if mentions(&["macro", "function", "type", "schema"]) {
             self.memory.schema = Default::default();
+            // Any view's query may mean something else now.
+            let views: Vec<Id> =
+                self.memory.registry.iter().flat_map(|known| &known.views).map(|view| view.id()).collect();
+            self.memory.audited.retain(|id| !views.contains(id));
+        }
+        if mentions(&["macro", "function"]) {
+            self.may_have_temporary_macros |= mentions(&["temp", "temporary"]);
+            self.hide_temporary_macros()?;
         }
         if mentions(&["import", "database"]) || mentioned.iter().any(|name| name.starts_with("openivm_")) {
             self.memory.forget_contents();
             self.memory.audited.clear();
         }
         self.memory.forget_writes();
+        Ok(())
     }
 
     fn change_beneath(
@@ -131,13 +150,18 @@ impl Session {
         }
         let bodies = concerned.iter().map(|view| self.body_of(view)).collect::<Result<Vec<Option<String>>>>()?;
         let altered = match &change.altered {
-            Some((name, alteration)) => self.resolve(name)?.map(|(place, _)| (place, alteration)),
+            Some((name, alteration)) => self.resolve(name)?.map(|(place, is_table)| (place, is_table, alteration)),
             None => None,
         };
+        // A table in the place of a materialized view is not what the readers of that view follow.
+        let is_view =
+            |place: &Place| concerned.iter().any(|view| view.is_at(&place[0], &object_name(&place[0], place)));
+        let altered = altered.filter(|(place, is_table, _)| !(*is_table && is_view(place)));
+        let altered = altered.map(|(place, _, alteration)| (place, alteration));
         let paused = altered.as_ref().map(|(place, _)| self.pause_capture(place)).transpose()?.unwrap_or_default();
 
         let results = self.run_as_typed(sql)?;
-        self.forget_schema(mentioned);
+        self.forget_schema(mentioned)?;
         if let Some((place, alteration)) = &altered {
             self.follow_alteration(place, alteration, &paused)?;
         }
@@ -191,6 +215,12 @@ impl Session {
     fn is_broken(&mut self, view: &Arc<View>) -> Result<Option<String>> {
         let view = self.registry()?.current(view).unwrap_or_else(|| view.clone());
         let view = self.audit(&view)?;
+        // A view that it reads may have lost its name to a table, or to nothing. The next refresh restores that one.
+        for upstream in self.registry()?.upstream(&view) {
+            if self.body_of(&upstream)?.is_none() {
+                return Ok(None);
+            }
+        }
         Ok(view.rebuild_reason.clone().filter(|_| self.recompile(&view, None).is_err()))
     }
 

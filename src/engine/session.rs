@@ -62,6 +62,7 @@ pub struct Session {
     pub(super) activity: Activity,
     /// Whether anyone will see a refresh's diff, or a notice about a stale view.
     pub(super) has_audience: bool,
+    pub(super) may_have_temporary_macros: bool,
     pub(super) refreshes: u64,
     /// How many statements are under way behind the gate: a hook's or a job's run inside another.
     pub(super) depth: u32,
@@ -155,6 +156,7 @@ impl Session {
             notices: Vec::new(),
             activity: Activity::default(),
             has_audience: false,
+            may_have_temporary_macros: false,
             refreshes: 0,
             depth: 0,
             hooked: Vec::new(),

@@ -20,7 +20,7 @@ const SETTINGS: [(&str, Values, &str); 17] = [
     ("refresh_mode", OneOf(&["auto", "incremental", "full"]), "How a refresh chooses between changes and a recompute"),
     ("cascade_refresh", OneOf(&["downstream", "off", "upstream", "both"]), "Which other views a refresh takes along"),
     ("capture", OneOf(&["auto", "triggers", "snapshot"]), "How newly tracked tables are captured; stored in the file"),
-    ("unique_index", Any("BOOLEAN", "true"), "Whether a new grouped view gets a unique index on its keys"),
+    ("unique_index", Any("BOOLEAN", "false"), "Whether a new grouped view gets a unique index on its keys"),
     ("profile_refresh", Any("BOOLEAN", "false"), "Whether each step of a refresh goes to openivm_refresh_profile"),
     ("profile_retention_days", Any("UINTEGER", "31"), "How long openivm_refresh_profile keeps its rows"),
     ("files_path", Any("VARCHAR", ""), "A folder that receives each new view's compiled SQL"),
@@ -126,7 +126,7 @@ impl Session {
             if !std::mem::replace(&mut self.memory.told_of_switches, true) {
                 self.note(format!("{full_name} and the OpenIVM extension's other tuning switches do nothing here"));
             }
-            return self.connection.execute(sql).map(drop).map_err(Error::typed_at(0));
+            return self.connection.as_user(|user| user.execute(sql)).map(drop).map_err(Error::typed_at(0));
         }
         let Some((_, values, _)) = SETTINGS.iter().find(|(known, ..)| *known == name) else {
             let names: Vec<String> = setting_names().collect();
@@ -144,7 +144,7 @@ impl Session {
             Any(ty, _) => format!("it takes a value of type {ty}"),
         };
         self.connection
-            .execute(sql)
+            .as_user(|user| user.execute(sql))
             .map_err(|error| Error::typed_at(0)(error).context(format_args!("cannot set {full_name} ({expected})")))?;
         if let OneOf(choices) = values {
             let value = self.setting(name)?.to_ascii_lowercase();
@@ -212,10 +212,10 @@ impl Session {
     }
 
     pub(super) fn searching<T>(&mut self, search_path: &str, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let previous = self.connection.search_for_now(search_path)?;
+        let previous = self.connection.replace_search_path(search_path.to_owned())?;
         self.memory.search_path = None;
         let result = work(self);
-        self.connection.restore_search_path(previous);
+        self.connection.replace_search_path(previous)?;
         self.memory.search_path = None;
         result
     }

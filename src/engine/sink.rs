@@ -14,7 +14,7 @@ use crate::capture::in_schema;
 use crate::catalog::{View, options_property};
 use crate::db::{DbResult, Scope};
 use crate::delta::{MULTIPLICITY, change_column};
-use crate::sql::{identifier, list};
+use crate::sql::{identifier, joinable_row_id, list, spelling};
 use crate::syntax::{Inserted, Name, Write, tokens};
 
 /// How a partial view writes its sink.
@@ -53,9 +53,12 @@ impl Sink {
         let values = list(written, |(column, own)| {
             format!("CAST({} AS {}) AS {}", identifier(&change_column(own)), column.type_name, name(column))
         });
-        let exactly = |(column, _): &(TableColumn, String), side: &str| match column.ty().has_spellings() {
-            true => format!("encode({side}.{}::VARCHAR)", name(column)),
-            false => format!("{side}.{}", name(column)),
+        let exactly = |(column, _): &(TableColumn, String), side: &str| {
+            let value = format!("{side}.{}", name(column));
+            match spelling(&value, column.ty()) {
+                Some(sign) if column.ty().is_float() => format!("({value}, {sign})"),
+                spelling => spelling.unwrap_or(value),
+            }
         };
         let gone = format!(
             "SELECT {}, row_number() OVER () AS openivm_row, -sum({MULTIPLICITY}) AS openivm_copies
@@ -71,9 +74,10 @@ impl Sink {
         let foreign: String =
             others.iter().map(|column| format!(" + (sink.{} IS NOT NULL)::INT", name(column))).collect();
         let delete = format!(
-            "DELETE FROM {table} WHERE rowid::HUGEINT IN (
-               SELECT sink.rowid::HUGEINT FROM {table} AS sink JOIN ({gone}) AS gone ON true{}
+            "DELETE FROM {table} WHERE {} IN (
+               SELECT sink.rowid FROM {table} AS sink JOIN ({gone}) AS gone ON true{}
                QUALIFY row_number() OVER (PARTITION BY gone.openivm_row ORDER BY 0::INT{foreign}) <= gone.openivm_copies)",
+            joinable_row_id("rowid"),
             same.collect::<String>()
         );
         let nulls: String = others.iter().map(|column| format!(", NULL AS {}", name(column))).collect();
@@ -176,8 +180,10 @@ impl Session {
         inserted: &Inserted,
         table: &str,
     ) -> Result<Vec<(TableColumn, TableColumn)>> {
-        let (given, columns) =
-            (columns_of(&self.connection, query).unwrap_or_default(), columns_of(&self.connection, table)?);
+        let (given, columns) = (
+            self.connection.as_user(|user| columns_of(user, query)).unwrap_or_default(),
+            columns_of(&self.connection, table)?,
+        );
         let named = |name: &String| columns.iter().find(|column| column.name.eq_ignore_ascii_case(name));
         let pair = |(position, from): (usize, TableColumn)| {
             let to = match inserted.columns.as_slice() {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::attachments::catalogs_of;
 use super::dialect::in_spark_dialect;
 use super::graph::in_order;
-use super::names::typed;
 use super::pending::total;
 use super::{Cascade, Result, Session, Transaction};
-use crate::catalog::{Capture, Follow, View, system_table};
+use crate::catalog::{Capture, Follow, Id, View, system_table};
 use crate::plan::RefreshType;
 use crate::sql::{list, literal};
+use crate::syntax::quoted_if_needed;
 use crate::syntax::tokens;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -136,7 +136,7 @@ impl Session {
 
     pub(super) fn own_freshness(&mut self, view: &View) -> Result<(Freshness, u64)> {
         if let Some(reason) = self.diagnose(view)? {
-            let is_broken = self.recompile(view, None).is_err();
+            let is_broken = self.is_displaced(view)? || self.recompile(view, None).is_err();
             return Ok((if is_broken { Freshness::Broken(reason) } else { Freshness::Stale(Some(reason)) }, 0));
         }
         let changes = self.pending(&view.id())?;
@@ -194,20 +194,28 @@ impl Session {
         Ok(())
     }
 
-    /// After a refresh of `views`, adds a notice for each other view that they read and that has changes pending.
-    pub(super) fn warn_of_stale_upstream(&mut self, views: &[Arc<View>]) -> Result<()> {
-        for other in self.cascading(views.to_vec(), Cascade::Upstream)? {
-            if views.iter().all(|view| !view.is(&other))
-                && self.diagnose(&other)?.is_none()
-                && total(&self.pending(&other.id())?) > 0
-            {
-                let name = self.display(&other);
-                self.note(format!(
-                    "{name}, upstream, still has changes pending; --cascade or PRAGMA refresh_pipeline takes it along"
-                ));
+    /// Why a view that was just refreshed is still stale, if it is. `caught_up` are the views that are known to be
+    /// fresh, or were refreshed with it, and gains those that turn out to be fresh.
+    pub(super) fn stale_upstream(&mut self, view: &View, caught_up: &mut Vec<Id>) -> Result<Option<String>> {
+        for other in self.registry()?.feeding(view) {
+            if caught_up.contains(&other.id()) {
+                continue;
+            }
+            if let Some(reason) = self.stale_upstream(&other, caught_up)? {
+                return Ok(Some(reason));
+            }
+            let own = self.with_attachments(std::slice::from_ref(&other), |session| session.own_freshness(&other))?;
+            let name = self.display(&other);
+            match own {
+                (Freshness::Fresh, _) => caught_up.push(other.id()),
+                (Freshness::Stale(None), 1) => return Ok(Some(format!("{name} has 1 change pending"))),
+                (Freshness::Stale(None), pending) => return Ok(Some(format!("{name} has {pending} changes pending"))),
+                (behind, _) => {
+                    return Ok(Some(format!("{name} is {} ({})", behind.word(), behind.reason().unwrap_or_default())));
+                }
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     /// The schema and name of each view, with the statement that would create it.
@@ -219,9 +227,9 @@ impl Session {
                 let schedule =
                     session.schedule_of(view)?.clause().map(|clause| format!(" {clause}")).unwrap_or_default();
                 let (definition, name) = (&view.definition, &view.name);
-                let schema = if name.schema == "main" { String::new() } else { typed(&name.schema) + "." };
+                let schema = if name.schema == "main" { String::new() } else { quoted_if_needed(&name.schema) + "." };
                 let columns = if definition.has_column_list {
-                    format!(" ({})", list(&definition.columns, |name| typed(name)))
+                    format!(" ({})", list(&definition.columns, |name| quoted_if_needed(name)))
                 } else {
                     String::new()
                 };
@@ -229,7 +237,7 @@ impl Session {
                 let options = if options.is_empty() { options } else { format!(" WITH ({options})") };
                 let sql = format!(
                     "CREATE MATERIALIZED VIEW {schema}{}{columns}{schedule}{options} AS {};",
-                    typed(&name.name),
+                    quoted_if_needed(&name.name),
                     definition.as_typed()
                 );
                 let sql = if definition.spark_query.is_some() { in_spark_dialect(&sql) } else { sql };

@@ -94,10 +94,12 @@ impl Session {
     fn wanted_shape(&mut self, sql: &str, object: &CreateObject, place: &Place) -> Result<Shape> {
         let (body, [from, to]) = body(sql, &object.body, false);
         // A temporary table leaves the file alone, but can have no foreign key into it.
-        let is_temporary = self.connection.describe(&format!("CREATE TEMP TABLE {WANTED} {body}")).is_ok();
+        let is_temporary =
+            self.connection.as_user(|user| user.describe(&format!("CREATE TEMP TABLE {WANTED} {body}"))).is_ok();
         let probe = if is_temporary { ["temp", "main", WANTED] } else { [&place[0], &place[1], WANTED] };
         let start = format!("CREATE {}TABLE {} ", if is_temporary { "TEMP " } else { "" }, qualified(&probe));
-        let created = self.connection.execute(&format!("{start}{body}")).map_err(Error::typed_at(0));
+        let created =
+            self.connection.as_user(|user| user.execute(&format!("{start}{body}"))).map_err(Error::typed_at(0));
         created.map_err(|error| error.shifted(start.len() + from, to))?;
         let shape = self.shape(probe)?;
         self.connection.execute(&format!("DROP TABLE {}", qualified(&probe)))?;

@@ -6,8 +6,8 @@
 use super::session::with_stack;
 use super::{Error, Result, Session};
 use crate::catalog::Lease;
-use crate::db::DbResult;
-use crate::sql::{RowIds, identifier};
+use crate::db::{Connection, DbResult};
+use crate::sql::identifier;
 
 /// The state of the user's transaction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub(crate) enum Transaction {
     Failed,
 }
 
-fn guarded(leases: &[Lease], commit: &dyn Fn() -> DbResult<u64>) -> DbResult<u64> {
+fn guarded(leases: &[Lease], commit: &dyn Fn() -> DbResult<()>) -> DbResult<()> {
     leases.split_first().map_or_else(commit, |(first, rest)| first.guarding(|| guarded(rest, commit)))
 }
 
@@ -28,11 +28,6 @@ impl Session {
 
     pub(super) fn in_transaction(&self) -> bool {
         self.transaction != Transaction::None || self.in_own_transaction
-    }
-
-    /// For work that is about to start: it may meet rows that the open transaction wrote, if there is one.
-    pub(super) fn row_ids(&self) -> RowIds {
-        if self.in_transaction() { RowIds::Mixed } else { RowIds::Committed }
     }
 
     /// Runs something that may write, behind the gate. The user's transaction then keeps the gate.
@@ -117,7 +112,7 @@ impl Session {
         let logged_before = self.database.logged_bytes();
         let threshold = 16 + (logged_before >> 20).min(48);
         let raised = is_default && self.connection.set(SETTING, &format!("{threshold} MiB")).is_ok();
-        let committed = guarded(&self.leases, &|| self.connection.execute("COMMIT"));
+        let committed = guarded(&self.leases, &|| self.connection.begin_or_commit("COMMIT"));
         if raised {
             self.connection.set(SETTING, "16 MiB")?;
         }
@@ -149,7 +144,7 @@ impl Session {
     }
 
     fn own_transaction<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.connection.execute("BEGIN")?;
+        self.connection.begin_or_commit("BEGIN")?;
         self.in_own_transaction = true;
         let notices = self.notices.len();
         let result = work(self).inspect_err(|_| {
@@ -162,8 +157,7 @@ impl Session {
 
     fn roll_back(&mut self) {
         // An interrupt may strike the rollback too. Any other failure means that a failed commit already ended it.
-        while self.connection.execute("ROLLBACK").is_err_and(|error| error.is_interrupt()) {}
-        self.connection.settle_search_path();
+        while self.connection.roll_back("ROLLBACK").is_err_and(|error| error.is_interrupt()) {}
         self.memory.forget_contents();
     }
 
@@ -186,7 +180,7 @@ impl Session {
     }
 
     pub(super) fn begin(&mut self, sql: &str) -> Result<()> {
-        self.reading(|session| session.connection.execute(sql).map_err(Error::typed_at(0)))?;
+        self.reading(|session| session.connection.begin_or_commit(sql).map_err(Error::typed_at(0)))?;
         self.transaction = Transaction::Open;
         Ok(())
     }
@@ -194,15 +188,17 @@ impl Session {
     pub(super) fn end_transaction(&mut self, sql: &str, commits: bool) -> Result<()> {
         self.connection.forget_interrupt();
         // A mistyped COMMIT ends nothing.
-        if let Some(error) = self.connection.describe(sql).err().filter(|error| error.kind == "Parser") {
+        if let Some(error) = self.connection.check_syntax(sql).err() {
             return Err(Error::typed_at(0)(error));
         }
         let keeps_work = commits && self.transaction == Transaction::Open;
         let checked = if keeps_work { with_stack(|| self.check_before_commit()) } else { Ok(()) };
-        let ended = checked.and_then(|()| self.connection.execute(sql).map_err(Error::typed_at(0)));
+        let end = if keeps_work { Connection::begin_or_commit } else { Connection::roll_back };
+        let ended = checked.and_then(|()| end(&self.connection, sql).map_err(Error::typed_at(0)));
         if ended.is_err() || !keeps_work {
             self.roll_back();
             self.memory.audited.clear();
+            self.hide_temporary_macros()?;
         }
         (self.transaction, self.first_read) = (Transaction::None, None);
         self.must_check_at_commit.clear();
@@ -210,6 +206,6 @@ impl Session {
             return self.writing(|_| Ok(()));
         }
         self.leave_gate();
-        ended.map(drop)
+        ended
     }
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::job::fill;
+use super::job::Job;
 use super::names::object_name;
 use super::options::first_by_cron;
 use super::{Error, ErrorKind, Notice, Outcome, Result, Session, suggestion};
@@ -55,8 +55,9 @@ impl Session {
         self.catalog(|registry, connection| Ok(registry.jobs(connection)?.templates.get(&id).cloned()))
     }
 
-    fn job_of(&mut self, trigger: &Trigger) -> Result<String> {
-        fill(self.template(&trigger.home, &trigger.job)?.as_ref().unwrap_or(&trigger.job), trigger)
+    fn job_of(&mut self, trigger: &Trigger) -> Result<Job> {
+        let template = self.template(&trigger.home, &trigger.job)?;
+        self.fill(template.as_ref().unwrap_or(&trigger.job), trigger)
     }
 
     /// What became of an object that exists, unless it is to be replaced.
@@ -139,7 +140,7 @@ impl Session {
                 Ok(())
             }
         })?;
-        if let Some(reason) = self.why_not_sql(&filled) {
+        if let Job::Other { reason, .. } = filled {
             self.note(format!(
                 "the job of {name} is not SQL ({reason}), so it goes to the command that --job-runner names"
             ));

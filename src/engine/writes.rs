@@ -20,7 +20,7 @@ impl Session {
             }
             return results;
         }
-        let written = Written { sql, prefix: write.prefix.clone(), sources, row_ids: self.row_ids() };
+        let written = Written { sql, prefix: write.prefix.clone(), sources };
         self.atomically(|session| session.tracker()?.write(&written).map_err(Error::typed_at(0)))
     }
 

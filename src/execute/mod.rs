@@ -10,8 +10,7 @@ use std::time::{Duration, Instant};
 use crate::db::{Collection, Connection, DbError, DbResult, Scope};
 use crate::delta::{self, Facts, Program, Spread};
 use crate::ir::{Column, ColumnId, Relation, Step, Table, TempId};
-use crate::plan::Plan;
-use crate::sql::{self, RowIds, Tables};
+use crate::sql::{self, Tables};
 
 /// Estimates of how many rows tables have, by the SQL that names them.
 pub type Sizes = HashMap<String, u64>;
@@ -36,7 +35,6 @@ pub struct Timed {
 pub struct Executor<'a> {
     connection: &'a Connection,
     tables: Tables<'a>,
-    row_ids: RowIds,
     sizes: &'a mut Sizes,
     /// Is told the name of each step as it starts.
     watcher: &'a dyn Fn(&str),
@@ -46,11 +44,10 @@ pub struct Executor<'a> {
 }
 
 impl<'a> Executor<'a> {
-    pub fn new(connection: &'a Connection, tables: Tables<'a>, row_ids: RowIds, sizes: &'a mut Sizes) -> Self {
+    pub fn new(connection: &'a Connection, tables: Tables<'a>, sizes: &'a mut Sizes) -> Self {
         Self {
             connection,
             tables,
-            row_ids,
             sizes,
             watcher: &|_| {},
             temps: HashMap::new(),
@@ -64,16 +61,16 @@ impl<'a> Executor<'a> {
     }
 
     /// Runs `program`. If it reports a change that is not empty, `on_change` gets a subquery for that, with the
-    /// names of [`delta::change_columns`], and the scope in which to read it.
+    /// names `columns`, and the scope in which to read it.
     pub fn run(
         mut self,
-        plan: &Plan,
+        columns: &[(String, Column)],
         program: Program,
         on_change: impl FnOnce(&Scope, &str) -> DbResult<()>,
     ) -> DbResult<Work> {
         self.steps(program.steps)?;
         if let Some((_, rows)) = program.change.filter(|(temp, _)| !self.is_empty(*temp)) {
-            let (scope, query) = self.print(|tables| sql::query(&rows, &delta::change_columns(plan), &[], tables));
+            let (scope, query) = self.print(|tables| sql::query(&rows, columns, &[], tables));
             on_change(&scope, &format!("({query})"))?;
         }
         Ok(self.work)
@@ -121,19 +118,43 @@ impl<'a> Executor<'a> {
             }
         }
         let rows = match &step {
-            Step::Compute { temp, rows, .. } => {
-                let (scope, query) = self.print(|tables| sql::step_query(rows, tables));
-                let collected = scope.collect(&query)?;
-                self.temps.entry(*temp).or_insert(collected).rows
-            }
+            Step::Compute { temp, rows, .. } => self.collect(*temp, rows)?,
             _ => {
-                let (scope, statement) = self.print(|tables| sql::statement(&step, tables, self.row_ids));
+                let row_ids = self.row_id_ranges(&mut step)?;
+                let (scope, statement) = self.print(|tables| sql::statement(&step, tables, &row_ids));
                 statement.map_or(Ok(0), |statement| scope.execute(&statement))?
             }
         };
         self.record(&step, rows);
         self.work.steps.push(Timed { name: name.to_owned(), duration: started.elapsed(), rows });
         Ok(())
+    }
+
+    fn collect(&mut self, temp: TempId, rows: &Relation) -> DbResult<u64> {
+        let (scope, query) = self.print(|tables| sql::step_query(rows, tables));
+        let collected = scope.collect(&query)?;
+        Ok(self.temps.entry(temp).or_insert(collected).rows)
+    }
+
+    /// Where the rows lie that a step updates or deletes, if their table is large enough for that to matter.
+    fn row_id_ranges(&mut self, step: &mut Step) -> DbResult<Vec<(i64, i64)>> {
+        let (stage, row_id, rows) = match step {
+            Step::Merge(merge) => (merge.stage, Some(merge.row_id.clone()), &mut merge.rows),
+            Step::Delete { stage, row_ids } => (*stage, row_ids.columns().pop(), row_ids),
+            _ => return Ok(Vec::new()),
+        };
+        let (Some(row_id), delta::LARGE..) = (row_id, self.rows(Table::State(stage))?) else { return Ok(Vec::new()) };
+        let temp = match rows {
+            Relation::Scan { table: Table::Temp(temp), .. } => *temp,
+            _ => {
+                // A program numbers its own tables from the other end.
+                let temp = TempId::MAX - self.temps.len() as TempId;
+                self.collect(temp, rows)?;
+                *rows = Relation::temp(temp, &rows.columns());
+                temp
+            }
+        };
+        Ok(self.spread(temp, &row_id)?.ranges)
     }
 
     fn record(&mut self, step: &Step, rows: u64) {

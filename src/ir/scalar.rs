@@ -336,7 +336,16 @@ impl Scalar {
         match self.ty() {
             ty if ty.is_float() => Some(Self::call("signbit", [self.clone()], Type::Boolean)),
             ty if ty.has_spellings() => {
-                Some(Self::call("encode", [self.clone().cast(Type::Varchar)], Type::named("BLOB")))
+                let blob =
+                    |function: &str, arguments: Vec<Scalar>| Self::call(function, arguments, Type::named("BLOB"));
+                let (text, variant) = (self.clone().cast(Type::Varchar), Type::named("VARIANT"));
+                if !ty.has_variant() {
+                    return Some(blob("encode", vec![text]));
+                }
+                // A variant's text leaves out the types of its values, and its normal form the order of its keys.
+                let normal = Self::call("variant_normalize", [self.clone().cast(variant.clone())], variant);
+                let order = Self::text("ASC NULLS LAST");
+                Some(blob("create_sort_key", vec![blob("encode", vec![text]), order.clone(), normal, order]))
             }
             _ => None,
         }

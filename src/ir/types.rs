@@ -97,6 +97,10 @@ impl Type {
         })
     }
 
+    pub fn has_variant(&self) -> bool {
+        self.any(&|ty| matches!(ty, Self::Named(name) if name.contains("VARIANT")))
+    }
+
     pub fn has_collation(&self) -> bool {
         self.any(&|ty| matches!(ty, Self::Collated(_)))
     }

@@ -40,11 +40,13 @@ impl Output {
                 .and_then(|error| error.position)
                 .map(|position| (0..=position.min(text.len())).rfind(|at| text.is_char_boundary(*at)).unwrap_or(0));
             let (before, after) = text.split_at(position.unwrap_or(0));
-            let line = line + before.matches('\n').count();
+            let line = line + crate::engine::line_breaks(before);
             report.extend(script.iter().map(|script| format!("  {} {script}:{line}", palette.accent("-->"))));
             if position.is_some() || script.is_some() {
-                let (before, after) =
-                    (before.rsplit('\n').next().unwrap_or_default(), after.lines().next().unwrap_or_default());
+                let (before, after) = (
+                    before.rsplit(['\n', '\r']).next().unwrap_or_default(),
+                    after.split(['\n', '\r']).next().unwrap_or_default(),
+                );
                 let start = before.char_indices().rev().nth(CONTEXT).map_or(0, |(at, _)| at);
                 let end = after.char_indices().nth(CONTEXT).map_or(after.len(), |(at, _)| at);
                 let shown = |text: &str| printable(&text.replace('\t', " "));

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::report::method_name;
+use super::report::{method_name, status_and_reason};
 use super::{Palette, duration, printable};
 use crate::engine::{Attempt, Event, JobRun, Method};
 
@@ -55,9 +55,9 @@ impl Event {
         let (time, millis) = (timestamp(), |took: &std::time::Duration| took.as_micros() as f64 / 1000.0);
         match self {
             Self::Refresh(Attempt::Refreshed(done)) => json!({
-                "time": time, "view": done.view, "status": if self.is_idle() { "up to date" } else { "refreshed" },
+                "time": time, "view": done.view, "status": status_and_reason(done).0,
                 "method": method_name(done.method), "changes_read": done.changes_read,
-                "duration_ms": millis(&done.duration), "reason": done.reason,
+                "duration_ms": millis(&done.duration), "reason": status_and_reason(done).1,
             }),
             Self::Refresh(Attempt::Paused { view }) => json!({"time": time, "view": view, "status": "paused"}),
             Self::Refresh(Attempt::Skipped { view, because_of }) => {

@@ -61,7 +61,7 @@ fn diff_as_json(diff: &Diff) -> Value {
 pub(super) fn refresh_line(refreshed: &Refreshed, is_dry_run: bool, palette: Palette) -> String {
     let mut parts = vec![palette.bold(&printable(&refreshed.view))];
     if refreshed.method == Method::Idle {
-        parts.push(palette.dim("up to date"));
+        parts.extend(refreshed.stale_because.is_none().then(|| palette.dim("up to date")));
     } else {
         parts.extend([
             palette.good(if is_dry_run { "would be refreshed" } else { "refreshed" }),
@@ -74,7 +74,19 @@ pub(super) fn refresh_line(refreshed: &Refreshed, is_dry_run: bool, palette: Pal
         parts.push(palette.dim(&duration(refreshed.duration)));
         parts.extend(refreshed.reason.iter().map(|reason| palette.dim(&printable(&format!("because {reason}")))));
     }
+    if let Some(reason) = &refreshed.stale_because {
+        parts.extend([palette.changed("stale"), printable(&format!("because {reason}"))]);
+    }
     parts.join("  ")
+}
+
+/// The status and the reason of a refresh, for machines.
+pub(super) fn status_and_reason(refreshed: &Refreshed) -> (&'static str, Option<String>) {
+    match &refreshed.stale_because {
+        Some(reason) => ("stale", Some(reason.clone())),
+        None if refreshed.method == Method::Idle => ("up to date", None),
+        None => ("refreshed", refreshed.reason.clone()),
+    }
 }
 
 impl Output {
@@ -214,11 +226,11 @@ impl Output {
                 Attempt::Failed { view, error } => not_done(view, "failed", error.to_string()),
                 Attempt::Skipped { view, because_of } => not_done(view, "skipped", format!("{because_of} failed")),
                 Attempt::Paused { view } => vec![cell(view), cell("paused")],
-                Attempt::Refreshed(Refreshed { view, method, reason, changes_read, duration, diff, steps }) => {
+                Attempt::Refreshed(refreshed @ Refreshed { view, method, changes_read, duration, diff, steps, .. }) => {
                     let count = |pick: fn(&Diff) -> u64| {
                         diff.as_ref().map(pick).or((*method == Method::Idle).then_some(0)).and_then(cell)
                     };
-                    let status = if *method == Method::Idle { "up to date" } else { "refreshed" };
+                    let (status, reason) = status_and_reason(refreshed);
                     let mut row = vec![
                         cell(view),
                         cell(status),
@@ -226,7 +238,7 @@ impl Output {
                         count(|diff| diff.added),
                         count(|diff| diff.changed),
                     ];
-                    row.extend([count(|diff| diff.removed), cell(changes_read), millis(*duration), reason.clone()]);
+                    row.extend([count(|diff| diff.removed), cell(changes_read), millis(*duration), reason]);
                     row.extend(with_diff.then(|| diff.as_ref().map(diff_as_json).and_then(cell)));
                     let steps = steps.iter().map(|step| json!({"name": step.name, "duration_ms": step.duration.as_secs_f64() * 1000.0, "rows": step.rows}));
                     row.extend(with_steps.then(|| cell(steps.collect::<Value>())));
@@ -368,6 +380,7 @@ impl Output {
                     may_be_ties.then_some("if its query has ties or an unordered list, both may be right"),
                     Some(diff),
                 ),
+                Verdict::Damaged(reason) => ("differs", Palette::bad, Some(reason), None),
                 Verdict::NotChecked(reason) => ("not checked", Palette::changed, Some(reason), None),
                 Verdict::Failed(reason) => ("failed", Palette::bad, Some(reason), None),
             };

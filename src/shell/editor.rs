@@ -16,12 +16,8 @@ use rustyline::{CompletionType, Config, Context, Editor, ExternalPrinter, Helper
 
 use super::background::{Background, Printer};
 use super::{Console, interrupt};
-use crate::engine::{Splitter, TokenKind, Transaction, is_keyword, lex, library_version};
+use crate::engine::{Splitter, TokenKind, Transaction, is_keyword, lex, library_version, may_hold_secret};
 use crate::render::{Palette, printable};
-
-/// A statement that has one of these, in any case, stays out of the history file.
-const SECRET_WORDS: [&str; 8] =
-    ["secret", "password", "passwd", "access_key", "encryption_key", "add_parquet_key", "_token", "credential"];
 
 pub fn highlighted(sql: &str, palette: Palette) -> String {
     let (mut painted, mut copied) = (String::new(), 0);
@@ -39,12 +35,6 @@ pub fn highlighted(sql: &str, palette: Palette) -> String {
         copied = token.end();
     }
     painted + &sql[copied..]
-}
-
-fn holds_secret(entry: &str) -> bool {
-    let entry = entry.to_lowercase();
-    let has_login = |rest: &str| rest.split(['/', '\'']).next().is_some_and(|authority| authority.contains('@'));
-    SECRET_WORDS.iter().any(|word| entry.contains(word)) || entry.split("://").skip(1).any(has_login)
 }
 
 fn is_farewell(input: &str) -> bool {
@@ -145,7 +135,7 @@ pub fn interact(console: &mut Console) -> Result<()> {
             Err(ReadlineError::Eof) => break,
             Err(error) => return Err(error.into()),
         };
-        if !holds_secret(&input) && editor.add_history_entry(&input)? {
+        if !may_hold_secret(&input) && editor.add_history_entry(&input)? {
             // A shell without its history still works.
             let _ = history.as_ref().map(|path| editor.append_history(path));
         }

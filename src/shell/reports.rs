@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{Console, Reported};
-use crate::engine::{Attempt, Detail, Facts, Freshness, RefreshOptions, Subscription, Verdict};
+use crate::engine::{Attempt, Detail, Facts, Freshness, Notice, RefreshOptions, Subscription};
 use crate::render::{Format, Located, Location};
 
 #[derive(Debug, Clone, Default)]
@@ -32,6 +32,10 @@ impl Console {
         })?;
         let printed =
             printed.and_then(|()| self.output.attempts(&attempts, options.detail == Detail::Rows, *shows_steps));
+        if attempts.iter().any(|attempt| matches!(attempt, Attempt::Refreshed(view) if view.stale_because.is_some())) {
+            self.output
+                .notices(vec![Notice::Note("refresh --cascade also refreshes the views that a view reads".into())]);
+        }
         failed_if(attempts.iter().any(|attempt| matches!(attempt, Attempt::Failed { .. } | Attempt::Skipped { .. })))?;
         Ok(printed?)
     }
@@ -84,6 +88,6 @@ impl Console {
     pub fn verify(&mut self, names: &[String], repair: bool) -> Result<()> {
         let views = self.busy(|console| Ok(console.session.verify(names, repair)?))?;
         self.output.verified(&views)?;
-        failed_if(views.iter().any(|view| matches!(view.verdict, Verdict::Differs { .. } | Verdict::Failed(_))))
+        failed_if(views.iter().any(|view| view.verdict.is_fault()))
     }
 }

@@ -11,6 +11,6 @@ mod step;
 pub use dialect::{Dialect, DuckDb};
 pub use query::{Tables, query, query_in};
 pub use quote::{identifier, list, literal, optional_literal, optional_number, qualified};
-pub use scalar::{column_definition, describe, describe_call, type_name};
+pub use scalar::{column_definition, describe, describe_call, spelling, type_name};
 pub use spark::Spark;
-pub use step::{RowIds, statement, step_query, temp_name};
+pub use step::{joinable_row_id, statement, step_query, temp_name};

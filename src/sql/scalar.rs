@@ -144,6 +144,12 @@ pub fn scalar(scalar: &Scalar, scope: Scope) -> Sql {
     Printer { scope, exact: true }.print(scalar)
 }
 
+/// [`Scalar::spelling`] for a value that is given as SQL.
+pub fn spelling(value: &str, ty: Type) -> Option<String> {
+    let column = Column { id: 0, name: "value".into(), ty };
+    Some(scalar(&column.scalar().spelling()?, &|_| Sql::atom(value)).text)
+}
+
 /// SQL that can stand in for a column. A bare constant could not: it has no type yet, and is a position in ORDER BY.
 pub fn defined(value: &Scalar, scope: Scope) -> Sql {
     match value {

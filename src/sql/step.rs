@@ -3,22 +3,18 @@
 use super::{Tables, identifier, list, query};
 use crate::ir::{Column, Merge, Relation, SortKey, Step, Table, TempId};
 
-/// How a statement may compare row ids.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum RowIds {
-    /// The table holds no row that this transaction wrote.
-    Committed,
-    /// It may. DuckDB 2.0.0 loses rows when it joins on a mix of both kinds, unless they are widened.
-    Mixed,
+/// A row id as one side of a join or an `IN` subquery.
+///
+/// DuckDB 2.0.0 corrupts memory, or loses rows, when a join hands its keys to a scan as a filter on `rowid`. It sees
+/// through some casts and through `+ 0`, but not through a plus sign in front.
+pub fn joinable_row_id(row_id: &str) -> String {
+    format!("+{row_id}")
 }
 
-impl RowIds {
-    pub fn operand(self, row_id: &str) -> String {
-        match self {
-            Self::Committed => row_id.to_owned(),
-            Self::Mixed => format!("{row_id}::HUGEINT"),
-        }
-    }
+/// `AND` a test that a row id lies in one of some closed ranges, which lets DuckDB skip the rest of the table.
+fn and_within(row_id: &str, ranges: &[(i64, i64)]) -> String {
+    let tests: Vec<String> = ranges.iter().map(|(low, high)| format!("{row_id} BETWEEN {low} AND {high}")).collect();
+    if tests.is_empty() { String::new() } else { format!(" AND ({})", tests.join(" OR ")) }
 }
 
 pub fn temp_name(id: TempId) -> String {
@@ -37,8 +33,9 @@ fn all_columns(rows: &Relation) -> Vec<(String, Column)> {
     rows.columns().into_iter().map(|column| (column.label(), column)).collect()
 }
 
-/// The statement for a step; `None` for the steps that only steer.
-pub fn statement(step: &Step, tables: Tables, row_ids: RowIds) -> Option<String> {
+/// The statement for a step; `None` for the steps that only steer. `row_ids` are ranges that hold all the rows which
+/// the step updates or deletes, or empty if none are known.
+pub fn statement(step: &Step, tables: Tables, row_ids: &[(i64, i64)]) -> Option<String> {
     Some(match step {
         Step::Compute { temp, rows, .. } => {
             format!("CREATE OR REPLACE TEMP TABLE {} AS\n{}", temp_name(*temp), step_query(rows, tables))
@@ -56,18 +53,18 @@ pub fn statement(step: &Step, tables: Tables, row_ids: RowIds) -> Option<String>
             format!("INSERT INTO {} ({names})\n{}", tables(Table::State(*stage)), query(rows, columns, &[], tables))
         }
         Step::Delete { stage, row_ids: rows } => format!(
-            "DELETE FROM {} WHERE {} IN (SELECT {} FROM (\n{}\n) AS gone(id))",
+            "DELETE FROM {} WHERE {} IN (\n{}\n){}",
             tables(Table::State(*stage)),
-            row_ids.operand("rowid"),
-            row_ids.operand("id"),
-            query(rows, &all_columns(rows), &[], tables)
+            joinable_row_id("rowid"),
+            query(rows, &all_columns(rows), &[], tables),
+            and_within("rowid", row_ids)
         ),
         Step::Merge(merge) => self::merge(merge, tables, row_ids),
         Step::Branch { .. } | Step::RereadsEverything => return None,
     })
 }
 
-fn merge(merge: &Merge, tables: Tables, row_ids: RowIds) -> String {
+fn merge(merge: &Merge, tables: Tables, row_ids: &[(i64, i64)]) -> String {
     let value = |column: &Column| format!("next.{}", column.label());
     let source = match &merge.rows {
         Relation::Scan { table, .. } => tables(*table),
@@ -75,14 +72,15 @@ fn merge(merge: &Merge, tables: Tables, row_ids: RowIds) -> String {
     };
     let inserted = || merge.fixed.iter().chain(&merge.updated);
     format!(
-        "MERGE INTO {} AS state USING {} AS next ON {} = {}\n\
+        "MERGE INTO {} AS state USING {} AS next ON {} = {}{}\n\
          WHEN MATCHED AND NOT {alive} THEN DELETE\n\
          WHEN MATCHED THEN UPDATE SET {}\n\
          WHEN NOT MATCHED AND {alive} THEN INSERT ({}) VALUES ({})",
         tables(Table::State(merge.stage)),
         source,
-        row_ids.operand("state.rowid"),
-        row_ids.operand(&value(&merge.row_id)),
+        joinable_row_id("state.rowid"),
+        value(&merge.row_id),
+        and_within("state.rowid", row_ids),
         list(&merge.updated, |(name, column)| format!("{} = {}", identifier(name), value(column))),
         list(inserted(), |(name, _)| identifier(name)),
         list(inserted(), |(_, column)| value(column)),

@@ -8,9 +8,11 @@ mod lexer;
 mod name;
 mod pipeline;
 mod scan;
+mod secret;
 pub mod spark;
 mod split;
 mod statement;
+mod template;
 mod write;
 
 pub use create::{Body, CreateObject};
@@ -20,6 +22,8 @@ pub use lexer::{
 pub use name::Name;
 pub use pipeline::{CreateTrigger, IfExists, Pipeline, Quoted, Timing, Verb};
 pub use scan::{Scan, ScanKind, scans, table_names};
-pub use split::{Piece, Splitter};
+pub use secret::may_hold_secret;
+pub use split::{Piece, Splitter, line_breaks};
 pub use statement::{Alteration, CreateView, SchemaChange, Statement, SyntaxError, route, route_in};
+pub use template::{FillError, Filling, Template, quoted_if_needed};
 pub use write::{Inserted, Reach, Write};

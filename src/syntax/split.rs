@@ -40,6 +40,11 @@ pub struct Splitter {
 /// An open token longer than this is lexed again only once it has doubled, which keeps splitting linear.
 const LONG_TOKEN: usize = 1 << 12;
 
+/// How many lines end in the text, by LF, CR LF or CR.
+pub fn line_breaks(text: &str) -> usize {
+    text.bytes().filter(|byte| matches!(byte, b'\n' | b'\r')).count() - text.matches("\r\n").count()
+}
+
 impl Splitter {
     /// Adds text. It may end anywhere, also inside a token.
     pub fn push(&mut self, text: &str) {
@@ -64,10 +69,9 @@ impl Splitter {
     }
 
     fn cut(&mut self, start: usize, end: usize) -> Piece {
-        let newlines = |text: &str| text.bytes().filter(|byte| *byte == b'\n').count();
-        let line = self.lines_consumed + newlines(&self.buffer[self.consumed..start]) + 1;
+        let line = self.lines_consumed + line_breaks(&self.buffer[self.consumed..start]) + 1;
         let text = &self.buffer[start..end];
-        self.lines_consumed = line - 1 + newlines(text);
+        self.lines_consumed = line - 1 + line_breaks(text);
         let piece = Piece { text: text.trim_end().to_owned(), line };
         (self.consumed, self.scanned, self.start, self.rules) = (end, end, None, Rules::Opening);
         piece
@@ -94,7 +98,7 @@ impl Splitter {
                 (";", None) => {}
                 (";", Some(start)) => found = Some((start, at)),
                 (".", None) => {
-                    found = Some((at, self.buffer[at..limit].find('\n').map_or(limit, |length| at + length)))
+                    found = Some((at, self.buffer[at..limit].find(['\n', '\r']).map_or(limit, |length| at + length)))
                 }
                 (_, None) if token.kind != TokenKind::Comment || !token.closed => self.start = Some(at),
                 _ => {}
@@ -139,6 +143,13 @@ mod tests {
         let pieces = split("-- note\n\nselect\n1;;\r\n.mode csv\r\n/* ; */ select 2", 1000);
         let found: Vec<_> = pieces.iter().map(|piece| (piece.line, piece.text.as_str())).collect();
         assert_eq!(found, [(3, "select\n1"), (5, ".mode csv"), (6, "select 2")]);
+    }
+
+    #[test]
+    fn a_carriage_return_ends_a_dot_command() {
+        let pieces = split(".mode csv\r-- note\rselect 1;\r.quit\r", 3);
+        let found: Vec<_> = pieces.iter().map(|piece| (piece.line, piece.text.as_str())).collect();
+        assert_eq!(found, [(1, ".mode csv"), (3, "select 1"), (4, ".quit")]);
     }
 
     #[test]

@@ -68,7 +68,30 @@ fn a_view_bound_on_data_without_nulls_handles_them_later() {
     assert_eq!(run(&mut session, "FROM v"), [[None]]);
 }
 
-/// `sql::RowIds`: 2.0.0 loses rows in a join on row ids that mix committed rows with the transaction's own.
+/// `sql::joinable_row_id`
+#[test]
+fn only_a_plus_sign_in_front_keeps_a_join_filter_off_the_row_id() {
+    let db = Connection::open_in_memory().unwrap();
+    db.execute_batch("CREATE TABLE t AS FROM range(300000); CREATE TABLE ids AS SELECT range * 7 AS id FROM range(99)")
+        .unwrap();
+    for (operand, is_filtered) in [("rowid", true), ("rowid + 0", true), ("+rowid", false)] {
+        let explain = format!("EXPLAIN (ANALYZE, FORMAT json) SELECT sum(range) FROM t WHERE {operand} IN (FROM ids)");
+        let plan: String = db.query_row(&explain, [], |row| row.get(1)).unwrap();
+        assert_eq!(plan.contains("Dynamic Filters"), is_filtered, "{operand}");
+    }
+}
+
+/// `support::assert_no_join_on_row_ids` must be able to fail.
+#[test]
+fn the_log_shows_the_conditions_of_a_join() {
+    let mut session = session(&format!("{LOG_JOINS} CREATE TABLE t AS FROM range(9); FROM t WHERE rowid IN (FROM t)"));
+    assert_ne!(
+        value(&mut session, "SELECT count(*) FROM duckdb_logs WHERE message LIKE '%Conditions=''rowid = %'"),
+        "0"
+    );
+}
+
+/// `sql::joinable_row_id`: 2.0.0 loses rows in a join on row ids that mix committed rows with the transaction's own.
 #[test]
 fn rows_written_earlier_in_the_transaction_are_found_by_id() {
     let queries = ["SELECT k, v FROM t", "SELECT k, sum(v) FROM t GROUP BY k"];

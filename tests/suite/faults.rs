@@ -12,12 +12,17 @@ const VIEWS: [(&str, &str); 3] = [
     ("summary", "SELECT sum(n) AS n, min(round) AS least, max(round) AS most FROM totals"),
 ];
 
+/// Every round takes groups out of its unique index, and puts others in.
+const KEYED: &str = "SELECT k, count(*) AS n FROM moving GROUP BY k";
+const MOVE_KEYS: &str = "UPDATE moving SET k = k + 20000 WHERE k < (SELECT min(k) + 300 FROM moving);";
+
 fn prepared() -> Sandbox {
     let views: String =
         VIEWS.iter().map(|(name, query)| format!("CREATE MATERIALIZED VIEW {name} AS {query};")).collect();
     Sandbox::with(&format!(
         "CREATE TABLE t AS SELECT n AS k, 1 AS round FROM range(50) AS r(n);
-         CREATE TABLE latest (k INT PRIMARY KEY, seen INT); {views}"
+         CREATE TABLE latest (k INT PRIMARY KEY, seen INT); SET openivm_unique_index = true; {views}
+         CREATE TABLE moving AS SELECT n AS k FROM range(20000) AS r(n); CREATE MATERIALIZED VIEW keyed AS {KEYED}"
     ))
 }
 
@@ -34,10 +39,10 @@ fn rounds() -> String {
             .to_owned();
         format!(
             "INSERT INTO t SELECT n, (SELECT max(round) + 1 FROM t) FROM range(50) AS r(n); {extra}
-             PRAGMA refresh('totals'); PRAGMA refresh('ranked');\n"
+             PRAGMA refresh('totals'); PRAGMA refresh('ranked'); {MOVE_KEYS} PRAGMA refresh('keyed');\n"
         )
     };
-    format!(".print started\n{}", (0..2000).map(round).collect::<String>())
+    format!("SET openivm_unique_index = true;\n.print started\n{}", (0..2000).map(round).collect::<String>())
 }
 
 fn assert_sound(sandbox: &Sandbox, context: &str) {
@@ -51,6 +56,11 @@ fn assert_sound(sandbox: &Sandbox, context: &str) {
         }
         assert_equals_query(&mut session, name, query, context);
     }
+    run(&mut session, "DELETE FROM moving WHERE k % 2 = 0; SET openivm_refresh_mode = 'incremental'");
+    assert_eq!(session.refresh("keyed").unwrap()[0].reason, None, "{context}");
+    let differing =
+        format!("SELECT count(*) FROM keyed FULL JOIN ({KEYED}) AS q USING (k) WHERE keyed.n IS DISTINCT FROM q.n");
+    assert_eq!(value(&mut session, &differing), "0", "{context}");
 }
 
 /// Gives the exit code.
@@ -63,6 +73,9 @@ fn stop_at_random(seed: u64, signal: &str) -> Option<i32> {
     std::thread::sleep(Duration::from_millis(fastrand::Rng::with_seed(seed).u64(..900)));
     Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).status().unwrap();
     let code = child.wait().unwrap().code();
+    if seed.is_multiple_of(2) {
+        plain_duckdb(&sandbox.path("shop.db")).execute_batch(MOVE_KEYS).unwrap();
+    }
     assert_sound(&sandbox, &format!("seed {seed}"));
     code
 }
@@ -72,6 +85,37 @@ fn kill_at_any_moment() {
     for seed in seeds(0..6) {
         assert_eq!(stop_at_random(seed, "KILL"), None);
     }
+}
+
+/// Copies a database as a kill would leave it, with its latest changes in the log alone.
+fn as_if_killed(script: &str) -> Sandbox {
+    let (running, killed) = (prepared(), Sandbox::new());
+    let mut session = running.open();
+    run(&mut session, script);
+    for file in ["shop.db", "shop.db.wal"] {
+        std::fs::copy(running.path(file), killed.path(file)).unwrap();
+    }
+    killed
+}
+
+#[test]
+fn an_index_that_another_client_left_behind_its_table_is_built_again() {
+    // Format 1 had no note of the index.
+    for forget in ["", "DELETE FROM openivm_properties WHERE name LIKE 'Index of %'"] {
+        let sandbox = as_if_killed(&format!("{MOVE_KEYS} PRAGMA refresh('keyed'); {forget}"));
+        plain_duckdb(&sandbox.path("shop.db")).execute_batch("DELETE FROM moving WHERE k > 20100").unwrap();
+        assert_sound(&sandbox, forget);
+        let notes = "SELECT DISTINCT value FROM openivm_properties WHERE name LIKE 'Index of %'";
+        assert_eq!(run(&mut sandbox.open(), notes), [[Some("checkpointed".to_owned())]]);
+    }
+}
+
+#[test]
+fn opening_after_a_kill_keeps_the_users_own_index_whole() {
+    let sandbox =
+        as_if_killed("CREATE TABLE u (n INT); CREATE INDEX by_n ON u (n); CHECKPOINT; INSERT INTO u FROM range(99)");
+    drop(sandbox.open());
+    assert_eq!(plain_duckdb(&sandbox.path("shop.db")).execute("DELETE FROM u WHERE n % 2 = 0", []), Ok(50));
 }
 
 #[test]

@@ -54,6 +54,111 @@ fn random_changes_of_csv_files_leave_views_equal_to_their_queries() {
     }
 }
 
+/// DuckDB reads every file in the dialect of the first, so each file here has one of its own.
+#[test]
+fn random_csv_dialects_leave_views_equal_to_their_queries() {
+    let texts = [
+        "day~kind\n01/02/2030~a\n03/04/2030~b\n05/06/2030~c\n",
+        "day~kind\n13/02/2030~a\n03/04/2030~b\n",
+        "day~kind\n02/13/2030~\"a\"\n03/04/2030~\"b~\"\n",
+        "A title\nday~kind\n01/02/2030~a\n03/04/2030~b\n05/06/2030~c\n",
+        "day~kind\n# a note\n01/02/2030~a\n# another\n03/04/2030~b\n",
+        "day~kind\r\n01/02/2030~#a\r\n03/04/2030~'b'\r\n",
+        "day~kind\n",
+        "",
+    ];
+    for seed in seeds(0..9) {
+        let (sandbox, mut random) = (Sandbox::new(), fastrand::Rng::with_seed(seed));
+        let (separator, options) =
+            [(",", ""), ("~", ", delim = '~'"), (";", ", names = ['a', 'b'], filename = true")][seed as usize % 3];
+        let write = |file: u8, text: usize| {
+            fs::write(sandbox.path(&format!("{file}.csv")), texts[text].replace('~', separator))
+        };
+        write(2, 0).unwrap();
+        let query = format!("FROM read_csv('{}'{options})", sandbox.path("*.csv").display());
+        let mut session = session(&format!("CREATE MATERIALIZED VIEW v AS {query}"));
+        for round in 0..10 {
+            let file = random.u8(0..4);
+            if file == 2 || random.bool() || fs::remove_file(sandbox.path(&format!("{file}.csv"))).is_err() {
+                write(file, random.usize(..texts.len())).unwrap();
+            }
+            let context = format!("seed {seed}, round {round}");
+            match (session.refresh("v"), session.query(&query)) {
+                (Ok(_), Ok(_)) => assert_equals_query(&mut session, "v", &query, &context),
+                (Err(error), Ok(wanted)) => {
+                    assert!(wanted.columns.len() < 2 + seed as usize % 3 / 2, "{context}: {error}")
+                }
+                (Ok(_), Err(error)) => panic!("{context}: the refresh worked, but the query gives {error}"),
+                (Err(_), Err(_)) => {}
+            }
+        }
+    }
+}
+
+#[test]
+fn a_title_line_in_the_first_file_is_warned_of_and_followed() {
+    let (sandbox, clean) = (Sandbox::new(), "k,v\n1,a\n2,b\n3,c\n");
+    fs::write(sandbox.path("a.csv"), format!("A title\n{clean}")).unwrap();
+    fs::write(sandbox.path("b.csv"), clean).unwrap();
+    let created = sandbox.command(&["shop.db", "CREATE MATERIALIZED VIEW v AS FROM '*.csv'"]).output().unwrap();
+    let warning = String::from_utf8_lossy(&created.stderr);
+    assert!(warning.contains("a.csv has 1 line above its header") && warning.contains("b.csv"), "{warning}");
+    fs::write(sandbox.path("a.csv"), clean).unwrap();
+    assert_eq!(value(&mut sandbox.open(), "PRAGMA refresh('v'); SELECT count(*) FROM v"), "6");
+}
+
+#[test]
+fn a_file_is_followed_behind_a_url_a_folder_and_a_link() {
+    let sandbox = Sandbox::new();
+    fs::create_dir(sandbox.path("in")).unwrap();
+    let [link, one, two] = ["in/now.csv", "one", "two"].map(|name| sandbox.path(name));
+    // Until both have the same times, so that only their inodes differ.
+    let times = |path| fs::metadata(path).unwrap().modified().unwrap();
+    while fs::write(&one, "n\n1\n").and(fs::write(&two, "n\n2\n")).map(|()| times(&one) != times(&two)).unwrap() {}
+    std::os::unix::fs::symlink(&one, &link).unwrap();
+    let folder = sandbox.path("in");
+    let paths =
+        [link.display().to_string(), format!("file://{}", link.display()), format!("file://{}/", folder.display())];
+    let mut session = session("");
+    for (n, path) in paths.iter().enumerate() {
+        run(&mut session, &format!("CREATE MATERIALIZED VIEW v{n} AS FROM read_csv('{path}')"));
+    }
+    fs::remove_file(&link).and(std::os::unix::fs::symlink(&two, &link)).unwrap();
+    for wanted in ["2", "3"] {
+        for (n, path) in paths.iter().enumerate() {
+            assert_eq!(session.refresh(&format!("v{n}")).unwrap()[0].method, openivm::Method::Incremental, "{path}");
+            assert_eq!(value(&mut session, &format!("FROM v{n}")), wanted, "{path}");
+        }
+        fs::write(&two, "n\n3\n").unwrap();
+    }
+}
+
+#[test]
+fn a_scan_that_allows_it_may_match_no_file() {
+    let sandbox = Sandbox::new();
+    let (pattern, other) = (sandbox.path("*.csv").display().to_string(), sandbox.path("other").display().to_string());
+    fs::write(&other, "n\n5\n").unwrap();
+    let queries = [
+        format!("SELECT filename, content FROM read_text('{pattern}')"),
+        format!("SELECT count(*) FROM read_csv('{pattern}', allow_empty = true)"),
+        format!("SELECT sum(n) FROM read_csv(['{pattern}', '{other}'], allow_empty = true)"),
+    ];
+    for option in ["false", "true"] {
+        let mut session = session("");
+        for (n, query) in queries.iter().enumerate() {
+            run(&mut session, &format!("CREATE MATERIALIZED VIEW v{n} WITH (append_only = {option}) AS {query}"));
+        }
+        assert_eq!(value(&mut session, "SELECT count(*) FROM openivm_views WHERE type = 3"), "0");
+        for _ in 0..4 {
+            fs::remove_file(sandbox.path("a.csv")).or_else(|_| fs::write(sandbox.path("a.csv"), "n\n1\n2\n")).unwrap();
+            for (n, query) in queries.iter().enumerate() {
+                session.refresh(&format!("v{n}")).unwrap();
+                assert_equals_query(&mut session, &format!("v{n}"), query, option);
+            }
+        }
+    }
+}
+
 #[test]
 fn random_views_over_parquet_files_equal_their_queries() {
     for seed in seeds(0..8) {

@@ -15,7 +15,8 @@ fn check_random_views(own_seeds: Range<u64>, depth: u32) {
         // DuckDB's optimiser has faults of its own, so the judge goes without it.
         // On one thread, its ASOF RIGHT JOIN of an empty table never ends.
         let judge_settings = "PRAGMA disable_optimizer; SET threads = 2;";
-        let (mut session, mut judge) = (session(&script), session(&format!("{judge_settings} {script}")));
+        let (mut session, mut judge) =
+            (session(&format!("{LOG_JOINS} {script}")), session(&format!("{judge_settings} {script}")));
         let mut queries: Vec<String> = (0..4).map(|_| dice.view(depth)).collect();
         queries.retain(|query| judge.query(query).is_ok());
         for (n, query) in queries.iter().enumerate() {
@@ -31,7 +32,10 @@ fn check_random_views(own_seeds: Range<u64>, depth: u32) {
             // Inside a user's transaction, a refresh takes another path.
             let (begin, commit) = if round == 3 { ("BEGIN;", "COMMIT") } else { ("", "") };
             let refreshes: String = (0..queries.len()).map(|n| format!("PRAGMA refresh('v{n}');")).collect();
-            if let Err(error) = session.execute(&format!("{begin}{changes}{refreshes}{commit}")) {
+            // The changes have joins of their own.
+            assert_no_join_on_row_ids(&mut session, &format!("seed {seed}: {queries:#?}"));
+            let forget_joins = "CALL truncate_duckdb_logs();";
+            if let Err(error) = session.execute(&format!("{begin}{changes}{forget_joins}{refreshes}{commit}")) {
                 panic!("seed {seed}: {error}\n{script}{queries:#?}");
             }
             for (n, query) in queries.iter().enumerate() {
@@ -41,6 +45,7 @@ fn check_random_views(own_seeds: Range<u64>, depth: u32) {
         }
         let full = run(&mut session, FULL_REFRESHES);
         assert!(full.is_empty(), "seed {seed}: {full:?}\n{script}{queries:#?}");
+        assert_no_join_on_row_ids(&mut session, &format!("seed {seed}: {queries:#?}"));
     }
 }
 
@@ -59,8 +64,47 @@ fn random_deeply_nested_operators() {
     check_random_views(200..206, 4);
 }
 
+/// DuckDB joins on row ids by itself for these, once the table is large and wide enough.
+#[test]
+fn no_refresh_of_a_large_table_joins_on_row_ids() {
+    let queries = [
+        "FROM t ORDER BY v, k LIMIT 20",
+        "FROM t QUALIFY row_number() OVER (PARTITION BY g ORDER BY v, k) = 1",
+        "SELECT few.k, t.s FROM few ASOF JOIN t ON few.k >= t.k",
+        "SELECT k, sum(v) FROM t GROUP BY k",
+    ];
+    let mut session = session(&format!(
+        "CREATE TABLE t AS SELECT n AS k, n % 9 AS g, hash(n) % 9999 AS v, 's' || n AS s FROM range(210000) AS r(n);
+         CREATE TABLE few AS SELECT 70000 * n AS k FROM range(3) AS r(n);
+         SET disabled_optimizers = ''; RESET asof_loop_join_threshold; {LOG_JOINS}"
+    ));
+    for (n, query) in queries.iter().enumerate() {
+        run(&mut session, &format!("CREATE MATERIALIZED VIEW v{n} AS {query}"));
+    }
+    let refreshes: String = (0..queries.len()).map(|n| format!("PRAGMA refresh('v{n}');")).collect();
+    // The second round changes rows that its own transaction wrote.
+    run(
+        &mut session,
+        &format!(
+            "DELETE FROM t WHERE k < 900 OR k > 209000; INSERT INTO few VALUES (5000); {refreshes}
+             BEGIN; INSERT INTO t SELECT -k, g, v, s FROM t WHERE k < 2000; {refreshes}
+             UPDATE t SET v = 0 WHERE k % 500 = 0; DELETE FROM t WHERE k % 1001 = 0; {refreshes} COMMIT"
+        ),
+    );
+    assert_no_join_on_row_ids(&mut session, "");
+    for (n, query) in queries.iter().enumerate() {
+        let differing = format!(
+            "SELECT count(*) FROM ((FROM v{n} EXCEPT ALL ({query})) UNION ALL (({query}) EXCEPT ALL FROM v{n}))"
+        );
+        assert_eq!(value(&mut session, &differing), "0", "{query}");
+    }
+    assert_eq!(run(&mut session, FULL_REFRESHES), Rows::new());
+}
+
 /// Each with three values, of which the first two may compare equal.
-const TYPES: [(&str, [&str; 3]); 17] = [
+const TYPES: [(&str, [&str; 3]); 19] = [
+    ("VARIANT", ["1::VARIANT", "1::BIGINT::VARIANT", "'1'::VARIANT"]),
+    ("VARIANT[]", ["[{'a': 1}::VARIANT]", "[{'a': 1::UTINYINT}::VARIANT]", "[]"]),
     ("DOUBLE", ["0.0", "-0.0::DOUBLE", "'NaN'"]),
     ("INTERVAL", ["'1 month'", "'30 days'", "'1 hour'"]),
     ("VARCHAR COLLATE NOCASE", ["'a'", "'A'", "'it''s'"]),
@@ -112,6 +156,17 @@ fn every_type_serves_as_key_and_as_payload() {
         // DuckDB skips the update for the first two types, though it tells the trigger of it.
         let unexpected = format!("{FULL_REFRESHES} AND reason NOT LIKE '%how a value is spelled'");
         assert_eq!(run(&mut session, &unexpected), Rows::new(), "{ty}");
+    }
+}
+
+#[test]
+fn a_variant_that_changes_only_its_width_is_updated() {
+    for capture in ["triggers", "snapshot"] {
+        let mut session = session(&format!(
+            "SET openivm_capture = '{capture}'; CREATE TABLE t AS SELECT {{'a': [1]}}::VARIANT AS x;
+             CREATE MATERIALIZED VIEW v AS FROM t; UPDATE t SET x = {{'a': [1::BIGINT]}}::VARIANT; PRAGMA refresh('v')"
+        ));
+        assert_eq!(value(&mut session, "SELECT variant_typeof(x.a[1]) FROM v"), "INT64", "{capture}");
     }
 }
 

@@ -56,6 +56,17 @@ pub fn assert_equals_query(session: &mut Session, view: &str, query: &str, conte
     assert!(same_rows(&held, &wanted), "{context}\n{query}\n view: {held:?}\nquery: {wanted:?}");
 }
 
+/// Has DuckDB log each join that it runs, for [`assert_no_join_on_row_ids`].
+pub const LOG_JOINS: &str = "CALL enable_logging('PhysicalOperator', storage = 'memory');";
+
+/// DuckDB 2.0.0 corrupts memory when it filters a scan by a join on `rowid`, which only a plus sign prevents.
+#[track_caller]
+pub fn assert_no_join_on_row_ids(session: &mut Session, context: &str) {
+    let joins = r"SELECT DISTINCT regexp_extract(message, 'Conditions=[^}]*') AS conditions FROM duckdb_logs
+        WHERE version() = 'v2.0.0' AND regexp_matches(replace(conditions, '+(rowid)', ''), 'rowid')";
+    assert_eq!(run(session, joins), Rows::new(), "{context}");
+}
+
 /// A folder with a database in it.
 pub struct Sandbox(tempfile::TempDir);
 

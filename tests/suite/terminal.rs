@@ -119,6 +119,16 @@ fn ctrl_c_cancels_a_statement_and_never_quits() {
 }
 
 #[test]
+fn statements_typed_while_another_runs_are_all_run() {
+    let sandbox = Sandbox::new();
+    let mut terminal = Terminal::open(&sandbox, &[]);
+    terminal.press("SELECT sleep_ms(1500);\r", "");
+    terminal.wait(|text| text.contains(" s  "));
+    terminal.press("SELECT 6 * 7;\rSELECT 6 * 8;\rSELECT 6 * 9;\r", "");
+    terminal.wait(|text| ["42", "48", "54"].iter().all(|product| text.contains(product)));
+}
+
+#[test]
 fn tab_completes_names_keywords_and_commands() {
     let sandbox = Sandbox::with(SHOP);
     let mut terminal = Terminal::open(&sandbox, &[]);

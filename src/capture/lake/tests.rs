@@ -12,7 +12,7 @@ use crate::db::{DbError, Row};
 use crate::delta::{self, Options, Profile};
 use crate::ir::Table;
 use crate::plan::{Plan, rewrite};
-use crate::sql::{self, RowIds};
+use crate::sql;
 
 /// Runs a line's statement on one of two connections, and answers with a line.
 const BRIDGE: &str = r#"
@@ -114,10 +114,8 @@ impl View {
             true => delta::recompute(&self.plan),
             false => delta::incremental(&self.plan, &[(found.pending > 0).then(Profile::default)], options),
         };
-        let steps = program
-            .steps
-            .iter()
-            .filter_map(|step| sql::statement(step, &|table| self.tables(&found, table), RowIds::Committed));
+        let steps =
+            program.steps.iter().filter_map(|step| sql::statement(step, &|table| self.tables(&found, table), &[]));
         for statement in steps.chain(found.cleanup.clone()).chain(["COMMIT".to_owned()]) {
             self.db.ask(&statement).unwrap();
         }
