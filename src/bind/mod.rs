@@ -10,10 +10,13 @@ mod inputs;
 mod join;
 mod json;
 mod literal;
+mod object;
 mod operator;
 mod order;
 mod reads;
 mod routines;
+mod scan;
+mod schema;
 mod set_operation;
 mod stand_in;
 mod volatile;
@@ -23,8 +26,10 @@ use std::collections::{BTreeMap, HashMap};
 use serde_json::Value;
 
 pub use clock::stopped_clock;
-pub use inputs::{Definition, Inputs, ObjectName, Schema, TableColumn, TableCopy, column_changes, columns_of};
-pub use stand_in::{FileScan, Pin, StandsFor, prefix};
+pub use inputs::{Inputs, TableCopy};
+pub use object::{Definition, ObjectName, TableColumn, column_changes, columns_of};
+pub use scan::{FileScan, Pin, StandsFor, prefix};
+pub use schema::Schema;
 pub use volatile::{mentions_unstable, mentions_volatile};
 
 use crate::db::{DbResult, Scratch};
@@ -94,8 +99,8 @@ impl<'a> Binder<'a> {
     /// The names and types of a query's columns, over the copies.
     pub fn describe(&self, query: &str) -> Result<Vec<(String, String)>, crate::db::DbError> {
         let query = self.inputs.with_stand_ins(query);
-        let rows = self.scratch.query(&format!("SELECT column_name, column_type FROM (DESCRIBE FROM ({query}\n))"))?;
-        Ok(rows.iter().map(|row| (row.text(0).to_owned(), row.text(1).to_owned())).collect())
+        let rows = self.scratch.texts(&format!("SELECT column_name, column_type FROM (DESCRIBE FROM ({query}\n))"))?;
+        Ok(rows.into_iter().filter_map(|[name, ty]| name.zip(ty)).collect())
     }
 
     pub fn bind(&self, query: &str) -> Binding<Bound> {
@@ -169,8 +174,9 @@ impl<'a> Binder<'a> {
             let others = "SELECT system.main.string_agg(name) FROM system.main.duckdb_optimizers() WHERE name <> 'aggregate_reuse'";
             let disable =
                 |names: &str| self.scratch.execute(&format!("SET disabled_optimizers = {}", sql::literal(names)));
-            let plan = self.scratch.query(others).ok().and_then(|rows| {
-                disable(rows.first()?.text(0)).ok()?;
+            let plan = self.scratch.texts(others).ok().and_then(|mut rows| {
+                let [names] = rows.pop()?;
+                disable(&names?).ok()?;
                 let plan = serialised(true);
                 disable("").ok().and(plan.ok())
             });
@@ -189,8 +195,8 @@ impl<'a> Binder<'a> {
     fn json(&self, call: &str) -> Binding<Value> {
         let failed = |cause: &str| Unsupported(format!("DuckDB cannot hand over its plan ({})", first_line(cause)));
         let rows =
-            self.scratch.query(&format!("SELECT CAST({call} AS VARCHAR)")).map_err(|error| failed(&error.message))?;
-        let text = rows.first().map_or("", |row| row.text(0));
+            self.scratch.texts(&format!("SELECT CAST({call} AS VARCHAR)")).map_err(|error| failed(&error.message))?;
+        let text = rows.first().and_then(|[text]| text.as_deref()).unwrap_or_default();
         if text.is_empty() {
             return unsupported("a constant that DuckDB does not hand over, such as a BIT or a BIGNUM");
         }

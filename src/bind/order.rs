@@ -1,4 +1,4 @@
-//! The order that an operator without `ORDER BY` leans on. DuckDB streams rows in it, but a stored stage is a bag.
+//! The order of rows that an operator without `ORDER BY` depends on. DuckDB keeps it, but a stored stage has none.
 
 use super::Reader;
 use super::operator::Node;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::inputs::{Definition, ObjectName};
-use crate::db::{Connection, DbResult, Row};
+use super::object::{Definition, ObjectName};
+use crate::db::{Connection, DbResult, FromRow, Queryable, Row};
 use crate::sql::{identifier, list, qualified};
 use crate::syntax::{Token, tokens};
 
@@ -52,62 +52,78 @@ pub fn all(connection: &Connection) -> DbResult<Vec<Routine>> {
     Ok([macros(connection)?, types(connection)?].concat())
 }
 
-fn placed(row: &Row, kind: &str, rest: String, bodies: Vec<String>) -> Routine {
+fn placed(place: [String; 3], kind: &str, rest: String, bodies: Vec<String>) -> Routine {
     let name = ObjectName { catalog: None, schema: String::new(), name: String::new() };
-    let (place, definition) =
-        ([0, 1, 2].map(|n| row.text(n).to_owned()), Definition { name, kind: kind.into(), rest, bodies });
-    Routine { place, definition, is_namesake: false, is_implied: false }
+    Routine {
+        place,
+        definition: Definition { name, kind: kind.into(), rest, bodies },
+        is_namesake: false,
+        is_implied: false,
+    }
+}
+
+/// One form of a macro.
+struct Overload {
+    place: [String; 3],
+    is_table: bool,
+    body: String,
+    parameters: Vec<(String, Option<String>)>,
+}
+
+impl FromRow for Overload {
+    fn from_row(row: Row) -> DbResult<Self> {
+        let (names, types): (Vec<String>, Vec<Option<String>>) = (row.get(5)?, row.get(6)?);
+        let types = types.into_iter().map(|ty| ty.filter(|ty| ty != "UNKNOWN")).chain(std::iter::repeat(None));
+        let place = [row.get(0)?, row.get(1)?, row.get(2)?];
+        Ok(Self { place, is_table: row.get(3)?, body: row.get(4)?, parameters: names.into_iter().zip(types).collect() })
+    }
 }
 
 fn macros(connection: &Connection) -> DbResult<Vec<Routine>> {
     // A new temporary macro is not hidden yet, so each function here has its full name.
-    let rows = connection.query(
-        "SELECT database_name, schema_name, function_name, function_type = 'table_macro', macro_definition,
-                system.main.to_json(parameters), system.main.to_json(parameter_types)
-         FROM system.main.duckdb_functions() WHERE NOT internal AND macro_definition IS NOT NULL",
+    let mut all: Vec<Overload> = connection.all(
+        "SELECT database_name, schema_name, function_name, function_type = 'table_macro', macro_definition, parameters,
+                parameter_types FROM system.main.duckdb_functions() WHERE NOT internal AND macro_definition IS NOT NULL",
+        &[],
     )?;
-    if rows.is_empty() {
+    if all.is_empty() {
         return Ok(Vec::new());
     }
-    let built_in = connection
-        .query("SELECT DISTINCT function_name, macro_definition FROM system.main.duckdb_functions() WHERE internal")?;
-    let called_by_built_in: BTreeSet<String> = built_in.iter().flat_map(|row| called_names(row.text(1))).collect();
-    let routine = |overloads: &[Row]| {
-        let first = &overloads[0];
-        let (table, select) = if first.flag(3) { ("TABLE ", "") } else { ("", "SELECT ") };
-        let defaults = defaults(connection, &qualified(&[first.text(0), first.text(1), first.text(2)]), first.flag(3));
-        let rest = list(overloads.iter().enumerate(), |(overload, row)| {
-            let [names, types] =
-                [5, 6].map(|column| serde_json::from_str::<Vec<Option<String>>>(row.text(column)).unwrap_or_default());
-            let parameters = list(names.iter().flatten().enumerate(), |(position, name)| {
-                let ty = types.get(position).cloned().flatten().filter(|ty| ty != "UNKNOWN").unwrap_or_default();
-                let default = defaults.iter().find(|(place, _)| *place == (overload, position));
-                format!(
-                    "{} {ty}{}",
-                    identifier(name),
-                    default.map_or(String::new(), |(_, value)| format!(":= {value}"))
-                )
+    // A stable sort, which keeps a macro's overloads in their order.
+    all.sort_by_key(|overload| (overload.place.clone(), overload.is_table));
+    let built_in: Vec<(String, Option<String>)> = connection.all(
+        "SELECT DISTINCT function_name, macro_definition FROM system.main.duckdb_functions() WHERE internal",
+        &[],
+    )?;
+    let called_by_built_in: BTreeSet<String> =
+        built_in.iter().flat_map(|(_, body)| body).flat_map(|body| called_names(body)).collect();
+    let routine = |overloads: &[Overload]| {
+        let Overload { place, is_table, .. } = &overloads[0];
+        let (table, select) = if *is_table { ("TABLE ", "") } else { ("", "SELECT ") };
+        let defaults = defaults(connection, &qualified(&place.each_ref().map(String::as_str)), *is_table);
+        let rest = list(overloads.iter().enumerate(), |(number, overload)| {
+            let parameters = list(overload.parameters.iter().enumerate(), |(position, (name, ty))| {
+                let default = defaults.iter().find(|(place, _)| *place == (number, position));
+                let default = default.map_or(String::new(), |(_, value)| format!(":= {value}"));
+                format!("{} {}{default}", identifier(name), ty.as_deref().unwrap_or_default())
             });
-            format!("({parameters}) AS {table}{}", row.text(4))
+            format!("({parameters}) AS {table}{}", overload.body)
         });
-        let bodies = overloads.iter().map(|row| format!("{select}{}", row.text(4)));
+        let bodies = overloads.iter().map(|overload| format!("{select}{}", overload.body));
         let bodies = bodies.chain(defaults.iter().map(|(_, value)| format!("SELECT {value}"))).collect();
-        let name = first.text(2).to_lowercase();
-        let is_built_in = built_in.iter().any(|row| row.text(0) == name);
+        let name = place[2].to_lowercase();
+        let is_built_in = built_in.iter().any(|(known, _)| *known == name);
         let is_operator = !name.contains(char::is_alphabetic);
         let is_interval_unit = name.starts_with("to_") && name.ends_with('s');
         Routine {
             is_namesake: is_built_in
-                || rows.iter().any(|row| row.text(2).eq_ignore_ascii_case(&name) && row.0[..2] != first.0[..2]),
+                || all.iter().any(|other| other.place[2].eq_ignore_ascii_case(&name) && other.place[..2] != place[..2]),
             is_implied: is_built_in
                 && (is_operator || is_interval_unit || IMPLIED.contains(&&*name) || called_by_built_in.contains(&name)),
-            ..placed(first, "MACRO", rest, bodies)
+            ..placed(place.clone(), "MACRO", rest, bodies)
         }
     };
-    let mut sorted = rows.clone();
-    // A stable sort, which keeps a macro's overloads in their order.
-    sorted.sort_by(|a, b| a.0[..4].cmp(&b.0[..4]));
-    Ok(sorted.chunk_by(|a, b| a.0[..4] == b.0[..4]).map(routine).collect())
+    Ok(all.chunk_by(|a, b| (&a.place, a.is_table) == (&b.place, b.is_table)).map(routine).collect())
 }
 
 /// The names that stand before a bracket, in lower case.
@@ -137,12 +153,11 @@ fn defaults(connection: &Connection, name: &str, is_table: bool) -> Vec<((usize,
 
 fn types(connection: &Connection) -> DbResult<Vec<Routine>> {
     let mut found = Vec::new();
-    for row in connection
-        .query("SELECT database_name, schema_name, type_name FROM system.main.duckdb_types() WHERE NOT internal")?
-    {
-        let name = qualified(&[row.text(0), row.text(1), row.text(2)]);
-        for field in connection.describe(&format!("SELECT CAST(NULL AS {name})")).unwrap_or_default() {
-            found.push(placed(&row, "TYPE", format!("AS {}", field.type_name), Vec::new()));
+    let types = "SELECT database_name, schema_name, type_name FROM system.main.duckdb_types() WHERE NOT internal";
+    for (database, schema, name) in connection.all::<(String, String, String)>(types, &[])? {
+        let cast = format!("SELECT CAST(NULL AS {})", qualified(&[&database, &schema, &name]));
+        if let Some(field) = connection.describe(&cast).unwrap_or_default().pop() {
+            found.push(placed([database, schema, name], "TYPE", format!("AS {}", field.type_name), Vec::new()));
         }
     }
     Ok(found)

@@ -167,8 +167,8 @@ mod tests {
     #[test]
     fn every_function_that_duckdb_calls_unstable_is_known() {
         let unstable = "SELECT DISTINCT function_name FROM duckdb_functions() WHERE stability <> 'CONSISTENT'";
-        let rows = Scratch::new().unwrap().query(unstable).unwrap();
-        let mut names: Vec<_> = rows.iter().map(|row| row.text(0)).collect();
+        let rows = Scratch::new().unwrap().texts(unstable).unwrap();
+        let mut names: Vec<_> = rows.iter().map(|[name]| name.as_deref().unwrap()).collect();
         assert!(names.len() > 20);
         names.retain(|name| check_call(name, 0).is_ok());
         assert_eq!(names, ["error"]);

@@ -12,11 +12,7 @@ pub fn now(connection: &Connection) -> Time {
     set.unwrap_or_else(|| Utc::now().trunc_subsecs(6))
 }
 
-/// Reads a TIMESTAMP as DuckDB and PostgreSQL spell it.
+/// Reads a TIMESTAMP as DuckDB spells it.
 pub fn parse_time(text: &str) -> Option<Time> {
     NaiveDateTime::parse_from_str(text, "%Y-%m-%d %H:%M:%S%.f").ok().map(|time| time.and_utc())
-}
-
-pub fn time_literal(time: impl Into<Option<Time>>) -> String {
-    time.into().map_or_else(|| "NULL".to_owned(), |time| format!("'{}'", time.naive_utc()))
 }

@@ -1,10 +1,12 @@
 //! The layout of the system tables, and its version.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
-use crate::db::{Connection, DbError, DbResult};
-use crate::sql::{literal, qualified};
+use serde::Serialize;
+
+use super::databases::database_type;
+use crate::db::{Connection, DbError, DbResult, Queryable, params};
+use crate::sql::qualified;
 
 /// Covers the system tables and the JSON in them. Raising it calls for a migration in [`properties`].
 const FORMAT_VERSION: u32 = 1;
@@ -46,8 +48,8 @@ const TABLES: [(&str, &str); 11] = [
     ("openivm_consumers", "view_name VARCHAR NOT NULL, consumer VARCHAR NOT NULL, position BIGINT"),
 ];
 
-/// The tables of the ledger, in types that PostgreSQL has too.
-pub(super) const LEDGER_TABLES: [(&str, &str); 5] = [
+/// The tables of the registry, in types that PostgreSQL has too.
+pub(super) const REGISTRY_TABLES: [(&str, &str); 5] = [
     (
         "openivm_views",
         "view_name VARCHAR NOT NULL, view_sql_name VARCHAR, view_catalog VARCHAR, view_schema VARCHAR, sql_string VARCHAR,
@@ -80,13 +82,6 @@ pub fn system_table(home: &str, name: &str) -> String {
     qualified(&[home, "main", name])
 }
 
-/// The folder of a database's file.
-pub fn folder_of(connection: &Connection, home: &str) -> DbResult<Option<PathBuf>> {
-    let query = format!("SELECT path FROM duckdb_databases() WHERE database_name = {}", literal(home));
-    let file = connection.query_row(&query)?.optional(0).and_then(|path| std::fs::canonicalize(path).ok());
-    Ok(file.and_then(|file| Some(file.parent()?.to_owned())))
-}
-
 /// The statement that creates a table of ours at `place`. A lake has no CHECK constraints.
 pub(super) fn definition((name, columns): &(&str, &str), place: &str, is_lake: bool) -> String {
     let is_checked = *name == "openivm_refresh_hooks" && !is_lake;
@@ -95,55 +90,42 @@ pub(super) fn definition((name, columns): &(&str, &str), place: &str, is_lake: b
 }
 
 pub fn definitions_of_tables(home: &str, is_lake: bool) -> impl Iterator<Item = String> {
-    TABLES.iter().chain(&LEDGER_TABLES).map(move |table| definition(table, &system_table(home, table.0), is_lake))
+    TABLES.iter().chain(&REGISTRY_TABLES).map(move |table| definition(table, &system_table(home, table.0), is_lake))
 }
 
 /// Creates the system tables of a database that has none.
-pub fn prepare(connection: &Connection, home: &str) -> DbResult<()> {
-    let kind = connection
-        .query_row(&format!("SELECT type FROM duckdb_databases() WHERE database_name = {}", literal(home)))?;
-    if !["duckdb", "ducklake"].contains(&kind.text(0)) {
-        return Err(DbError::new(
-            "",
-            format!("{home} is a {} database; views live in DuckDB's own, or in a DuckLake", kind.text(0)),
-        ));
+pub(super) fn create_tables(connection: &Connection, home: &str) -> DbResult<()> {
+    let kind = database_type(connection, home)?.unwrap_or_default();
+    if !["duckdb", "ducklake"].contains(&kind.as_str()) {
+        return Err(DbError::other(format!(
+            "cannot keep views in {home}, a {kind} database: it must be a DuckDB file or a DuckLake"
+        )));
     }
-    definitions_of_tables(home, kind.text(0) == "ducklake")
+    definitions_of_tables(home, kind == "ducklake")
         .try_for_each(|statement| connection.execute(&statement).map(drop))?;
-    set_property(connection, home, "format_version", Some(&FORMAT_VERSION.to_string()), false)
+    let insert = format!("INSERT INTO {} VALUES ('format_version', $1)", system_table(home, "openivm_properties"));
+    connection.write(&insert, &params![FORMAT_VERSION.to_string()]).map(drop)
 }
 
-/// The settings that a database keeps. Fails if a newer release wrote it.
-pub fn properties(connection: &Connection, home: &str) -> DbResult<BTreeMap<String, String>> {
-    let rows = connection.query(&format!("SELECT name, value FROM {}", system_table(home, "openivm_properties")))?;
-    let properties: BTreeMap<String, String> =
-        rows.iter().map(|row| (row.text(0).to_owned(), row.text(1).to_owned())).collect();
+/// The settings and notes that a database keeps. Fails if a newer release wrote it.
+pub(super) fn properties(connection: &Connection, home: &str) -> DbResult<BTreeMap<String, String>> {
+    let query = format!("SELECT name, value FROM {}", system_table(home, "openivm_properties"));
+    let properties: BTreeMap<String, String> = connection.all(&query, &[])?.into_iter().collect();
     match properties.get("format_version").and_then(|version| version.parse::<u32>().ok()) {
         Some(FORMAT_VERSION) => Ok(properties),
-        Some(version) if version > FORMAT_VERSION => Err(DbError::new(
-            "",
-            format!(
-                "the database {home} has format version {version}, and this openivm reads up to {FORMAT_VERSION}: upgrade openivm"
-            ),
-        )),
-        _ => Err(DbError::new("", format!("the database {home} has no valid format_version in openivm_properties"))),
+        Some(version) if version > FORMAT_VERSION => Err(DbError::other(format!(
+            "the database {home} has format version {version}, and this openivm reads up to {FORMAT_VERSION}: upgrade openivm"
+        ))),
+        _ => Err(DbError::other(format!("the database {home} has no valid format_version in openivm_properties"))),
     }
 }
 
-pub fn set_property(
-    connection: &Connection,
-    home: &str,
-    name: &str,
-    value: Option<&str>,
-    is_there: bool,
-) -> DbResult<()> {
-    let table = system_table(home, "openivm_properties");
-    let name = literal(name);
-    connection
-        .execute(&match value.map(literal) {
-            Some(value) if is_there => format!("UPDATE {table} SET value = {value} WHERE name = {name}"),
-            Some(value) => format!("INSERT INTO {table} VALUES ({name}, {value})"),
-            None => format!("DELETE FROM {table} WHERE name = {name}"),
-        })
-        .map(drop)
+pub(super) fn from_json<T: serde::de::DeserializeOwned>(json: &str, what: &str) -> DbResult<T> {
+    let mut deserializer = serde_json::Deserializer::from_str(json);
+    deserializer.disable_recursion_limit();
+    T::deserialize(&mut deserializer).map_err(|error| DbError::other(format!("the stored {what} is damaged: {error}")))
+}
+
+pub(super) fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
 }

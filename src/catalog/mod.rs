@@ -1,31 +1,43 @@
-//! The system tables: what is stored about views and sources, and a copy of it in memory.
+//! What openivm stores about views, sources, schedules and triggers. No other code writes SQL for the system tables.
 //!
-//! Each database file has its own, in `main`, from the moment that it has a view.
+//! A [`Catalog`] is a copy of them in memory, which never changes once it is shared. A [`Store`] changes the system
+//! tables and its own copy together. Each database file has its own system tables, in `main`, from the moment that it
+//! has a view. Five of them are the *registry*, which people read and edit, and which can be kept elsewhere.
 
 mod clock;
+mod databases;
+pub mod feed;
 mod format;
 mod history;
-mod lease;
-mod ledger;
-mod placement;
+mod jobs;
+mod load;
+pub mod marks;
+mod property;
 mod registry;
+mod remote;
 mod schedule;
-mod source;
+mod snapshot;
+mod store;
+mod table;
 mod trigger;
 mod view;
+mod views;
 
-pub use clock::{Time, now, parse_time, time_literal};
+pub use clock::{Time, now, parse_time};
+pub use databases::{anchored, anchored_file, database_path, database_type, located};
+pub use format::system_table;
+pub use history::HistoryEntry;
+pub use property::{Note, Property, replace_property_values};
+pub use remote::{Claim, Host, Lease, Placement, Remote, detach_registries};
+pub use schedule::{Schedule, next_by_cron, retry_time};
+pub use snapshot::Catalog;
+pub use store::Store;
+pub use table::{CaptureKind, TrackedTable};
+pub use trigger::{Run, Trigger};
+pub use view::{Definition, Delivery, Follow, Id, SourceUse, View};
+
 #[cfg(test)]
 pub use format::definitions_of_tables;
-pub use format::{folder_of, system_table};
-pub use history::HistoryEntry;
-pub use lease::{Claim, Lease};
-pub use placement::{Host, Placement, detach_ledgers};
-pub use registry::{Id, Note, Registry, options_property};
-pub use schedule::{Schedule, next_by_cron, retry_time};
-pub use source::{Capture, Source};
-pub use trigger::{Run, Trigger, record_run};
-pub use view::{Definition, Delivery, Follow, SourceUse, View, file_rows_name};
 
 /// `wanted`, or else the first of `wanted_2`, `wanted_3` and so on that is not taken.
 pub fn unique_name(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String {

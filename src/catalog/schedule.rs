@@ -4,9 +4,9 @@ use chrono::TimeDelta;
 use croner::Cron;
 use croner::parser::{CronParser, Seconds, Year};
 
-use super::{Registry, Time, View, parse_time, time_literal};
-use crate::db::{Connection, DbResult, Row};
-use crate::sql::{list, literal, optional_literal, optional_number};
+use super::Time;
+use crate::db::{DbResult, Row};
+use crate::sql::literal;
 
 const MINUTE: i64 = 60;
 const DAY: i64 = 86_400;
@@ -40,17 +40,16 @@ impl Schedule {
     pub(super) const COLUMNS: [&str; 6] =
         ["refresh_interval", "refresh_cron", "paused", "next_refresh", "effective_interval", "failures"];
 
-    /// From the columns of a row that start at `first`.
-    pub(super) fn read(row: &Row, first: usize) -> Self {
-        let number = |offset: usize| row.optional(first + offset).and_then(|text| text.parse().ok());
-        Self {
-            interval: number(0),
-            cron: row.optional(first + 1).map(String::from),
-            paused: row.flag(first + 2),
-            next: parse_time(row.text(first + 3)),
-            effective_interval: number(4),
-            failures: row.number(first + 5),
-        }
+    /// From a row with a view's key and then [`Self::COLUMNS`].
+    pub(super) fn read(row: &Row) -> DbResult<Self> {
+        Ok(Self {
+            interval: row.get(1)?,
+            cron: row.get(2)?,
+            paused: row.get::<Option<bool>>(3)?.unwrap_or(false),
+            next: row.get(4)?,
+            effective_interval: row.get(5)?,
+            failures: row.get::<Option<u32>>(6)?.unwrap_or(0),
+        })
     }
 
     pub fn is_manual(&self) -> bool {
@@ -70,7 +69,7 @@ impl Schedule {
         }
     }
 
-    /// `None` while it will not run. One that was set by hand in the ledger is due at once.
+    /// `None` while it will not run. One that was set by hand in the registry is due at once.
     pub fn due(&self) -> Option<Time> {
         (!self.paused && !self.is_manual()).then(|| self.next.unwrap_or(Time::UNIX_EPOCH))
     }
@@ -108,32 +107,6 @@ fn spelled(seconds: i64) -> String {
     let units = [(DAY, "day"), (3600, "hour"), (MINUTE, "minute")];
     let (length, unit) = units.into_iter().find(|(length, _)| seconds % length == 0).unwrap_or((1, "second"));
     format!("{} {unit}{}", seconds / length, if seconds == length { "" } else { "s" })
-}
-
-impl Registry {
-    pub fn schedule(&mut self, connection: &Connection, view: &View) -> DbResult<Schedule> {
-        Ok(self.controls(connection, &view.home)?.schedules.get(&view.key).cloned().unwrap_or_default())
-    }
-
-    pub fn set_schedule(&mut self, connection: &Connection, view: &View, schedule: Schedule) -> DbResult<()> {
-        if self.schedule(connection, view)? == schedule {
-            return Ok(());
-        }
-        let values = [
-            optional_number(schedule.interval),
-            optional_literal(schedule.cron.as_deref()),
-            schedule.paused.to_string(),
-            time_literal(schedule.next),
-            optional_number(schedule.effective_interval),
-            schedule.failures.to_string(),
-        ];
-        let assignments = list(Schedule::COLUMNS.iter().zip(values), |(column, value)| format!("{column} = {value}"));
-        self.write_ledger(connection, &view.home, "openivm_views", |table| {
-            format!("UPDATE {table} SET {assignments} WHERE view_name = {}", literal(&view.key))
-        })?;
-        self.controls(connection, &view.home)?.schedules.insert(view.key.clone(), schedule);
-        Ok(())
-    }
 }
 
 #[cfg(test)]

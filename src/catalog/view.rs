@@ -5,12 +5,16 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Id, system_table};
+use super::format::{from_json, to_json};
+use super::system_table;
 use crate::bind::{FileScan, Inputs, ObjectName, Pin};
-use crate::db::{Author, DbError, DbResult};
+use crate::db::{Author, DbResult};
 use crate::ir::{SharedId, Table};
 use crate::plan::{Digest, Plan, RefreshType, Rule};
 use crate::sql::{self, identifier, list, qualified};
+
+/// A database, and a key in it: that of a tracked table, or of a view or trigger that holds cursors.
+pub type Id = (String, String);
 
 #[derive(Debug, Clone)]
 pub struct View {
@@ -59,7 +63,7 @@ pub struct Definition {
     pub unique_index: bool,
     /// A DuckLake has no indexes, and lets a MERGE either update or delete.
     pub is_in_lake: bool,
-    /// The tables of its stages, so that they can be checked without parsing the plan.
+    /// The tables of its stages and sources, so that they can be checked without parsing the plan.
     pub state_tables: Vec<String>,
     /// Releases round differently, so state is never merged across them.
     pub duckdb_version: String,
@@ -102,11 +106,6 @@ pub enum Follow {
     Never,
 }
 
-/// The bare name of the table with a view's copy of the rows of one of its file scans.
-pub fn file_rows_name(view: &str, source: usize) -> String {
-    format!("openivm_files_{view}_{}", source + 1)
-}
-
 impl Definition {
     pub fn as_typed(&self) -> &str {
         self.spark_query.as_ref().unwrap_or(&self.query)
@@ -136,17 +135,6 @@ impl Definition {
     }
 }
 
-pub(super) fn from_json<T: serde::de::DeserializeOwned>(json: &str, what: &str) -> DbResult<T> {
-    let mut deserializer = serde_json::Deserializer::from_str(json);
-    deserializer.disable_recursion_limit();
-    T::deserialize(&mut deserializer)
-        .map_err(|error| DbError::new("", format!("the stored {what} is damaged: {error}")))
-}
-
-pub(super) fn to_json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).unwrap_or_default()
-}
-
 impl View {
     pub fn new(home: &str, key: &str, name: ObjectName, definition: Definition, plan: Plan) -> Self {
         let (home, key, plan_json) = (home.to_owned(), key.to_owned(), to_json(&plan).into());
@@ -154,10 +142,7 @@ impl View {
         let mut view =
             Self { home, key, name, definition, rebuild_reason: None, plan_json, plan: OnceLock::from(plan.clone()) };
         let stored = plan.stages.iter().filter(|stage| stage.rule != Rule::Share);
-        let sources = view.definition.sources.iter().enumerate();
-        let kept = sources.filter(|(_, source)| matches!(source.follow, Follow::Files(_)) && view.keeps_file_rows());
-        let copies = kept.map(|(source, _)| file_rows_name(&view.key, source));
-        view.definition.state_tables = stored.map(|stage| view.state_name(&plan, stage.id)).chain(copies).collect();
+        view.definition.state_tables = stored.map(|stage| view.state_name(&plan, stage.id)).collect();
         view
     }
 
@@ -186,7 +171,12 @@ impl View {
         (self.home.clone(), self.key.clone())
     }
 
-    /// The plain view that users read.
+    /// The database, schema and name of the plain view that users read.
+    pub fn place(&self) -> [String; 3] {
+        [self.home.clone(), self.name.schema.clone(), self.name.name.clone()]
+    }
+
+    /// That plain view, as SQL.
     pub fn sql_name(&self) -> String {
         self.name.sql(&self.home)
     }
@@ -199,17 +189,6 @@ impl View {
 
     pub fn reads(&self, other: &View) -> bool {
         self.definition.sources.iter().any(|source| other.is_at(&self.home, &source.name))
-    }
-
-    pub fn keeps_file_rows(&self) -> bool {
-        self.definition.full_refresh.is_none() && !self.definition.is_append_only()
-    }
-
-    /// The sources whose changes are captured for it.
-    pub fn captured_sources(&self) -> impl Iterator<Item = &SourceUse> {
-        let is_captured =
-            |source: &&SourceUse| source.follow == Follow::Capture && self.definition.full_refresh.is_none();
-        self.definition.sources.iter().filter(is_captured)
     }
 
     pub fn sink(&self) -> Option<ObjectName> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 
+use crate::inspect::PARTS;
 use crate::render::{ColorChoice, Format};
 
 const AFTER_HELP: &str = "\
@@ -191,7 +192,7 @@ pub enum Command {
         #[arg(long, value_parser = ["parquet", "delta"], value_name = "FORMAT")]
         table_format: Option<String>,
         /// Print only this part
-        #[arg(long, value_parser = crate::engine::PARTS)]
+        #[arg(long, value_parser = PARTS)]
         part: Option<String>,
     },
     /// Move the definitions, schedules, hooks and history to another schema, file or PostgreSQL server

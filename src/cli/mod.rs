@@ -9,13 +9,17 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use args::{Arguments, CascadeMode, Command, Common, RefreshMode, Shell};
 use clap::error::ErrorKind as Usage;
 use clap::{CommandFactory, Parser};
 
-use crate::engine::{Cascade, Detail, Error, ErrorKind, Mode, Notice, RefreshOptions, Subscription, suggestion};
+use crate::error::{Error, ErrorKind, Notice, suggestion};
+use crate::inspect::Subscription;
+use crate::refresh::RefreshOptions;
 use crate::render::{Located, Output};
+use crate::settings::{Cascade, Mode};
 use crate::shell::{Console, Database, Refresh, Reported, Watch, interact};
-use args::{Arguments, CascadeMode, Command, Common, RefreshMode, Shell};
+use crate::view::Detail;
 
 /// Runs the `openivm` program on this process's arguments.
 #[doc(hidden)]

@@ -1,63 +1,145 @@
-//! DuckDB's errors, with their kind and position.
+//! DuckDB's errors, with their class and position.
 
 use std::fmt;
 
 pub type DbResult<T> = Result<T, DbError>;
 
+/// What sort of thing went wrong. These are DuckDB's own classes, and openivm's errors take the one that fits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorClass {
+    /// The statement is not valid SQL.
+    Parser,
+    /// A column, a function or a type does not fit.
+    Binder,
+    /// An object does not exist, or exists already.
+    Catalog,
+    /// Other objects depend on the one that was to go.
+    Dependency,
+    /// A row violates a constraint.
+    Constraint,
+    /// A value cannot be cast.
+    Conversion,
+    /// A number overflows its type.
+    OutOfRange,
+    /// A number was divided by zero.
+    DivideByZero,
+    /// A function or a statement was given a value that it refuses.
+    InvalidInput,
+    /// The transaction conflicts with another, or has failed.
+    Transaction,
+    /// The database is read-only, or a setting forbids the access.
+    Permission,
+    /// DuckDB does not have this feature.
+    NotImplemented,
+    /// A file or a server could not be read or written.
+    Io,
+    /// The memory limit was reached.
+    OutOfMemory,
+    /// The statement was cancelled.
+    Interrupt,
+    /// The database must be opened again.
+    Fatal,
+    /// Anything else.
+    Other,
+}
+
+/// As DuckDB calls each class.
+const LABELS: [(&str, ErrorClass); 17] = [
+    ("Parser", ErrorClass::Parser),
+    ("Binder", ErrorClass::Binder),
+    ("Catalog", ErrorClass::Catalog),
+    ("Dependency", ErrorClass::Dependency),
+    ("Constraint", ErrorClass::Constraint),
+    ("Conversion", ErrorClass::Conversion),
+    ("Out of Range", ErrorClass::OutOfRange),
+    ("Decimal", ErrorClass::OutOfRange),
+    ("Divide by Zero", ErrorClass::DivideByZero),
+    ("Invalid Input", ErrorClass::InvalidInput),
+    ("TransactionContext", ErrorClass::Transaction),
+    ("Permission", ErrorClass::Permission),
+    ("Not implemented", ErrorClass::NotImplemented),
+    ("IO", ErrorClass::Io),
+    ("Out of Memory", ErrorClass::OutOfMemory),
+    ("INTERRUPT", ErrorClass::Interrupt),
+    ("FATAL", ErrorClass::Fatal),
+];
+
+impl ErrorClass {
+    /// Whether an expression failed on some row's values.
+    pub(crate) fn is_about_values(self) -> bool {
+        matches!(self, Self::Conversion | Self::OutOfRange | Self::InvalidInput | Self::DivideByZero)
+    }
+
+    /// Whether the machine failed or the user interrupted, so that no other way to the same rows is worth trying.
+    pub(crate) fn is_environmental(self) -> bool {
+        matches!(self, Self::Interrupt | Self::Io | Self::Fatal | Self::Transaction)
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct DbError {
-    /// DuckDB's name for the kind of error, such as `Binder`. Empty if it gave none.
-    pub kind: String,
+    pub class: ErrorClass,
+    /// What DuckDB calls the class, such as `Binder`. Empty for an error of ours.
+    pub label: String,
     pub message: String,
     /// A byte offset into the statement that failed.
     pub position: Option<usize>,
 }
 
 impl DbError {
-    pub fn new(kind: &str, message: impl Into<String>) -> Self {
-        let mut message: String = message.into();
-        message.truncate(message.find("\n\nStack Trace:").unwrap_or(message.len()));
-        Self { kind: kind.to_owned(), message, position: None }
+    pub fn new(class: ErrorClass, message: impl Into<String>) -> Self {
+        Self { class, label: String::new(), message: message.into(), position: None }
+    }
+
+    pub fn other(message: impl Into<String>) -> Self {
+        Self::new(ErrorClass::Other, message)
+    }
+
+    fn labelled(label: &str, message: &str) -> Self {
+        let class = LABELS.iter().find(|(known, _)| known.eq_ignore_ascii_case(label));
+        let message = message.split("\n\nStack Trace:").next().unwrap_or(message);
+        Self { label: label.to_owned(), ..Self::new(class.map_or(ErrorClass::Other, |(_, class)| *class), message) }
     }
 
     pub fn interrupted() -> Self {
-        Self::new("INTERRUPT", "Interrupted!")
+        Self::labelled("INTERRUPT", "Interrupted!")
     }
 
     /// Reads what DuckDB reports, with `errors_as_json` on or off.
     pub fn parse(text: &str) -> Self {
         let json = text.find('{').and_then(|start| serde_json::from_str::<serde_json::Value>(&text[start..]).ok());
         if let Some(json) = json
-            && let (Some(kind), Some(message)) = (json["exception_type"].as_str(), json["exception_message"].as_str())
+            && let (Some(label), Some(message)) = (json["exception_type"].as_str(), json["exception_message"].as_str())
         {
             let position = json["position"].as_str().and_then(|position| position.parse().ok());
-            return Self { position, ..Self::new(kind, message) };
+            return Self { position, ..Self::labelled(label, message) };
         }
         match text.split_once(" Error: ") {
-            Some((kind, message)) if !kind.contains('\n') => Self::new(kind, message),
-            _ => Self::new("", text),
+            Some((label, message)) if !label.contains('\n') => Self::labelled(label, message),
+            _ => Self::labelled("", text),
         }
     }
 
     pub fn is_interrupt(&self) -> bool {
-        self.kind.eq_ignore_ascii_case("interrupt")
+        self.class == ErrorClass::Interrupt
     }
 
-    pub fn is_about_values(&self) -> bool {
-        ["Conversion", "Out of Range", "Invalid Input", "Divide by Zero", "Decimal"].contains(&self.kind.as_str())
+    pub fn without_position(self) -> Self {
+        Self { position: None, ..self }
     }
 
-    /// Whether the machine failed, so that no other way of computing the same rows is worth trying.
-    pub fn is_environmental(&self) -> bool {
-        self.is_interrupt() || ["IO", "FATAL", "TransactionContext"].contains(&self.kind.as_str())
+    /// Puts what was being done before the message.
+    pub fn context(self, doing: impl fmt::Display) -> Self {
+        Self { message: format!("{doing}: {}", self.message), ..self }
     }
 }
 
 impl fmt::Display for DbError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.kind.as_str() {
+        match self.label.as_str() {
             "" => f.write_str(&self.message),
-            kind => write!(f, "{kind} Error: {}", self.message),
+            label => write!(f, "{label} Error: {}", self.message),
         }
     }
 }

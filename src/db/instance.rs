@@ -2,8 +2,8 @@
 
 use libduckdb_sys::v2 as c;
 
+use super::error::{DbError, DbResult};
 use super::handle::{Owned, call, copy_text, output};
-use super::{DbError, DbResult};
 
 /// DuckDB may change its second C API and its serialised plans in any release, so each is checked before it is
 /// listed here: compare the signatures of the functions that `db/` calls, and run the tests.
@@ -12,18 +12,21 @@ const RELEASES: [&str; 2] = ["v2.0.0", "v2.0.1"];
 pub struct Instance {
     pub(super) is_first_release: bool,
     // Fields drop in order, and the environment must go last.
-    pub(super) handle: Owned<c::_duckdb_v2_instance>,
-    _environment: Owned<c::_duckdb_v2_environment>,
+    pub(super) handle: Owned<'static, c::_duckdb_v2_instance>,
+    _environment: Owned<'static, c::_duckdb_v2_environment>,
 }
 
+// SAFETY: DuckDB ties neither handle to the thread that made it.
+unsafe impl Send for Instance {}
 // SAFETY: a shared instance is only used to make connections, which DuckDB allows from any thread.
 unsafe impl Sync for Instance {}
 
 pub fn library_version() -> String {
     // SAFETY: the version is static text.
-    output(c::duckdb_v2_str::default(), |text, error| unsafe { c::duckdb_v2_library_version(text, error) })
-        .map(|text| unsafe { copy_text(text) })
-        .unwrap_or_default()
+    unsafe {
+        let version = output(c::duckdb_v2_str::default(), |text, error| c::duckdb_v2_library_version(text, error));
+        version.map(|text| copy_text(text)).unwrap_or_default()
+    }
 }
 
 impl Instance {
@@ -31,10 +34,10 @@ impl Instance {
     pub fn open(path: &str, read_only: bool) -> DbResult<Self> {
         let version = library_version();
         if !RELEASES.contains(&version.as_str()) {
-            return Err(DbError::new(
-                "",
-                format!("openivm needs DuckDB {}, but the library is {version}", RELEASES.join(" or ")),
-            ));
+            return Err(DbError::other(format!(
+                "openivm needs DuckDB {}, but the library is {version}",
+                RELEASES.join(" or ")
+            )));
         }
         let names = [c::duckdb_v2_str::from("access_mode")];
         let values = [c::duckdb_v2_str::from(if read_only { "read_only" } else { "automatic" })];

@@ -3,23 +3,43 @@
 //! The user's database is driven through the second C API of `libduckdb-sys`, the lower half of the `duckdb`
 //! crate. The upper half cannot bind a statement without running it, spell a value as DuckDB does, or register
 //! a setting. [`Scratch`] needs none of that, and uses the upper half.
+//!
+//! A [`Link`] makes the C calls of one connection. A [`Connection`] adds what function names mean to each statement,
+//! and a [`Scope`] adds parameters and collections.
 
+#![deny(clippy::undocumented_unsafe_blocks)]
+
+mod arrow;
 mod collection;
 mod connection;
+mod convert;
 mod error;
 mod handle;
 mod instance;
+mod link;
 mod postgres;
 mod resolution;
 mod result;
+mod row;
+mod scope;
 mod scratch;
+mod text;
 mod types;
+mod value;
 
-pub use collection::{Collection, Scope};
-pub use connection::{Connection, Interrupter, ROW_ID_OPTIMIZERS, Row};
-pub use error::{DbError, DbResult};
+pub use arrow::ArrowResults;
+pub use collection::Collection;
+pub use connection::Connection;
+pub use error::{DbError, DbResult, ErrorClass};
 pub use instance::{Instance, library_version};
-pub use postgres::{Address, Postgres};
+pub use link::{Interrupter, ROW_ID_OPTIMIZERS};
+pub use postgres::{Address, Postgres, with_constants};
 pub use resolution::{Author, TemporaryMacro};
-pub use result::{Batch, Field, Produces, Results};
+pub use result::{Produces, Results};
+pub use row::{FromRow, Queryable, Row};
+pub use scope::Scope;
 pub use scratch::Scratch;
+pub use types::Field;
+pub use value::{FromValue, Value};
+
+pub(crate) use value::params;

@@ -2,13 +2,18 @@
 //!
 //! The client has a thread of its own, so that a server which stops answering costs a wait and not a hang.
 
+use std::cell::RefCell;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
 use postgres::config::Host;
-use postgres::{Client, Config, NoTls, SimpleQueryMessage};
+use postgres::types::{FromSql, Type};
+use postgres::{Client, Config, NoTls};
 
-use super::{DbError, DbResult, Row};
+use super::error::{DbError, DbResult};
+use super::row::{Queryable, Row};
+use super::value::Value;
+use crate::quote::literal;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -59,7 +64,7 @@ impl Address {
                 None => Some(text).filter(|text| starts_with_keyword(text))?.to_owned(),
             };
         let refusal =
-            |error| DbError::new("", format!("the address of the PostgreSQL server is not valid ({})", cause(&error)));
+            |error| DbError::other(format!("the address of the PostgreSQL server is not valid ({})", cause(&error)));
         Some(text.parse().map(Self).map_err(refusal))
     }
 
@@ -91,20 +96,85 @@ fn cause(error: &postgres::Error) -> String {
     }
 }
 
+impl<'a> FromSql<'a> for Value {
+    fn from_sql(ty: &Type, raw: &'a [u8]) -> Result<Self, Box<dyn std::error::Error + Sync + Send>> {
+        /// PostgreSQL counts microseconds from 2000-01-01.
+        const EPOCH: i64 = 946_684_800_000_000;
+        Ok(match *ty {
+            Type::BOOL => bool::from_sql(ty, raw)?.into(),
+            Type::INT2 => i16::from_sql(ty, raw)?.into(),
+            Type::INT4 => i32::from_sql(ty, raw)?.into(),
+            Type::INT8 => i64::from_sql(ty, raw)?.into(),
+            Type::FLOAT8 => f64::from_sql(ty, raw)?.into(),
+            Type::TIMESTAMP => Self::Timestamp(i64::from_sql(ty, raw)?.saturating_add(EPOCH)),
+            Type::TEXT | Type::VARCHAR => String::from_sql(ty, raw)?.into(),
+            _ => return Err(format!("a registry has no column of type {ty}").into()),
+        })
+    }
+
+    fn from_sql_null(_: &Type) -> Result<Self, Box<dyn std::error::Error + Sync + Send>> {
+        Ok(Self::Null)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+}
+
+/// A statement of ours with constants in place of its parameters, in SQL that both DuckDB and PostgreSQL read.
+/// It has the types of a registry only, and no `$` but those of its parameters.
+pub fn with_constants(sql: &str, parameters: &[Value]) -> String {
+    let constant = |value: &Value| match value {
+        Value::Boolean(flag) => flag.to_string(),
+        Value::Integer(number) => number.to_string(),
+        Value::Double(number) => number.to_string(),
+        // PostgreSQL can store no NUL, and an error message may quote one.
+        Value::Text(text) => literal(&text.replace('\0', "\\0")),
+        Value::Timestamp(micros) => {
+            literal(&chrono::DateTime::from_timestamp_micros(*micros).unwrap_or_default().naive_utc().to_string())
+        }
+        _ => "NULL".to_owned(),
+    };
+    let (mut text, mut rest, mut is_quoted) = (String::new(), sql, false);
+    while let Some(at) = rest.find(['$', '"']) {
+        let (before, after) = (&rest[..at], &rest[at + 1..]);
+        let digits = after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len());
+        is_quoted ^= rest[at..].starts_with('"');
+        let number = after[..digits].parse::<usize>().ok().filter(|_| !is_quoted && rest[at..].starts_with('$'));
+        (text, rest) = match number.and_then(|number| parameters.get(number.checked_sub(1)?)) {
+            Some(value) => (text + before + &constant(value), &after[digits..]),
+            None => (text + &rest[..=at], after),
+        };
+    }
+    text + rest
+}
+
+enum Request {
+    Script(String),
+    Query(String),
+}
+
 /// After any failure it is of no more use.
 #[derive(Debug)]
 pub struct Postgres {
     name: String,
-    scripts: Option<Sender<String>>,
+    requests: RefCell<Option<Sender<Request>>>,
     answers: Receiver<Result<Vec<Row>, String>>,
 }
 
-fn rows_of(client: &mut Client, script: &str) -> Result<Vec<Row>, String> {
-    let row = |message: SimpleQueryMessage| match message {
-        SimpleQueryMessage::Row(row) => Some(Row((0..row.len()).map(|n| row.get(n).map(String::from)).collect())),
-        _ => None,
+fn answer(client: &mut Client, request: Request) -> Result<Vec<Row>, String> {
+    let row = |row: &postgres::Row| (0..row.len()).map(|column| row.try_get(column)).collect::<Result<_, _>>().map(Row);
+    let rows = match request {
+        Request::Script(script) => client.batch_execute(&script).map(|()| Vec::new()),
+        Request::Query(query) => client.query_typed(&query, &[]).and_then(|rows| rows.iter().map(row).collect()),
     };
-    Ok(client.simple_query(script).map_err(|error| cause(&error))?.into_iter().filter_map(row).collect())
+    rows.map_err(|error| cause(&error))
+}
+
+impl Queryable for Postgres {
+    fn query(&self, sql: &str, parameters: &[Value]) -> DbResult<Vec<Row>> {
+        self.ask(Request::Query(with_constants(sql, parameters)))
+    }
 }
 
 impl Postgres {
@@ -115,34 +185,46 @@ impl Postgres {
             config.password(password);
         }
         config.application_name("openivm").connect_timeout(PATIENCE);
-        let ((scripts, asked), (answer, answers)) = (channel::<String>(), channel());
+        let ((requests, asked), (reply, answers)) = (channel::<Request>(), channel());
         std::thread::spawn(move || match config.connect(NoTls) {
-            Ok(mut client) => drop(asked.iter().try_for_each(|script| answer.send(rows_of(&mut client, &script)))),
-            Err(error) => drop(answer.send(Err(cause(&error)))),
+            Ok(mut client) => drop(asked.iter().try_for_each(|request| reply.send(answer(&mut client, request)))),
+            Err(error) => drop(reply.send(Err(cause(&error)))),
         });
-        let mut server = Self { name: address.without_password(), scripts: Some(scripts), answers };
+        let server = Self { name: address.without_password(), requests: RefCell::new(Some(requests)), answers };
         server.run("SET DateStyle = ISO; SET standard_conforming_strings = on; SET client_min_messages = error")?;
         Ok(server)
     }
 
     /// The statements of a script are one transaction, unless they say otherwise.
-    pub fn run(&mut self, script: &str) -> DbResult<Vec<Row>> {
-        let answer = match &self.scripts {
-            Some(scripts) => {
+    pub fn run(&self, script: &str) -> DbResult<()> {
+        self.ask(Request::Script(script.to_owned())).map(drop)
+    }
+
+    fn ask(&self, request: Request) -> DbResult<Vec<Row>> {
+        let mut requests = self.requests.borrow_mut();
+        let answer = match &*requests {
+            Some(requests) => {
                 // A thread that could not connect has ended, and left its answer.
-                let _ = scripts.send(script.to_owned());
-                self.answers.recv_timeout(PATIENCE).unwrap_or_else(|_| Err(format!("no answer in {PATIENCE:?}")))
+                let _ = requests.send(request);
+                let late = |_| Err(format!("no answer in {} seconds", PATIENCE.as_secs()));
+                self.answers.recv_timeout(PATIENCE).unwrap_or_else(late)
             }
             None => Err("the connection was lost".to_owned()),
         };
-        self.scripts.take_if(|_| answer.is_err());
-        answer.map_err(|cause| DbError::new("", format!("{}: {cause}", self.name)))
+        requests.take_if(|_| answer.is_err());
+        answer.map_err(|cause| DbError::other(format!("{}: {cause}", self.name)))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn parameters_become_constants_outside_quoted_names() {
+        let filled = with_constants(r#"UPDATE "a$1" SET x = $2, y = $1"#, &["it's $2".into(), Value::Null]);
+        assert_eq!(filled, r#"UPDATE "a$1" SET x = NULL, y = 'it''s $2'"#);
+    }
 
     #[test]
     fn the_stored_form_has_no_password_and_reads_back() {

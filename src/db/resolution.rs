@@ -8,7 +8,10 @@
 
 use std::cell::{Cell, RefCell};
 
-use super::{Connection, DbResult, Row};
+use super::error::DbResult;
+use super::link::Link;
+use super::row::FromRow;
+use crate::quote::{literal, qualified};
 
 /// Whose text a statement is.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -33,9 +36,9 @@ pub struct TemporaryMacro {
 
 #[derive(Default)]
 pub(super) struct Resolution {
-    author: Cell<Author>,
+    pub author: Cell<Author>,
     /// Where our statements look for tables and triggers, if not where the user's do.
-    own_schema: RefCell<Option<String>>,
+    pub own_schema: RefCell<Option<String>>,
     state: RefCell<State>,
 }
 
@@ -70,69 +73,58 @@ fn entries(path: &str) -> Vec<(&str, Vec<String>)> {
     split(path, ',').map(|entry| (entry, split(entry, '.').map(unquoted).collect())).collect()
 }
 
-impl Connection {
-    /// Runs `work`, whose statements are by `author`.
-    pub fn written_by<T>(&self, author: Author, work: impl FnOnce(&Self) -> T) -> T {
-        let outer = self.resolution.author.replace(author);
-        let value = work(self);
-        self.resolution.author.set(outer);
-        value
-    }
+fn execute(link: &Link, sql: &str) -> DbResult<()> {
+    link.start(&link.parse(sql)?, &[])?.count().map(drop)
+}
 
-    /// Runs `work`, whose statements the user typed.
-    pub fn as_user<T>(&self, work: impl FnOnce(&Self) -> T) -> T {
-        self.written_by(Author::User, work)
-    }
+fn query<T: FromRow>(link: &Link, sql: &str) -> DbResult<Vec<T>> {
+    link.start(&link.parse(sql)?, &[])?.into_rows()?.into_iter().map(T::from_row).collect()
+}
 
-    /// Runs statements of ours that fire triggers, whose table names must be looked for in `schema`.
-    pub fn in_schema<T>(&self, schema: String, work: impl FnOnce() -> T) -> T {
-        let outer = self.resolution.own_schema.replace(Some(schema));
-        let value = work();
-        self.resolution.own_schema.replace(outer);
-        value
-    }
-
-    /// Gives the user's statements another search path from the next one on, and returns the one that they had.
-    pub fn replace_search_path(&self, path: String) -> DbResult<String> {
-        let (previous, present) = (self.user_search_path()?, self.setting("search_path")?);
-        self.resolution.state.borrow_mut().displaced = Some(Displaced { user_path: path, present, own_schema: None });
+impl Resolution {
+    pub fn replace_search_path(&self, link: &Link, path: String) -> DbResult<String> {
+        let (previous, present) = (self.user_search_path(link)?, link.setting("search_path")?);
+        self.state.borrow_mut().displaced = Some(Displaced { user_path: path, present, own_schema: None });
         Ok(previous)
     }
 
-    fn user_search_path(&self) -> DbResult<String> {
-        let (present, mut state) = (self.setting("search_path")?, self.resolution.state.borrow_mut());
+    fn user_search_path(&self, link: &Link) -> DbResult<String> {
+        let (present, mut state) = (link.setting("search_path")?, self.state.borrow_mut());
         state.displaced.take_if(|displaced| displaced.present != present);
         Ok(state.displaced.as_ref().map_or(present, |displaced| displaced.user_path.clone()))
     }
 
-    /// Says which temporary macros our statements must not see from now on.
-    pub fn hide_temporary_macros(&self, macros: Vec<TemporaryMacro>) -> DbResult<()> {
-        self.set_macros_dropped(false)?;
-        self.resolution.state.borrow_mut().temporary_macros = macros;
+    pub fn hide_temporary_macros(&self, link: &Link, macros: Vec<TemporaryMacro>) -> DbResult<()> {
+        self.set_macros_dropped(link, false)?;
+        self.state.borrow_mut().temporary_macros = macros;
         Ok(())
     }
 
-    /// Runs `BEGIN` or `COMMIT`. The macros exist at both, so a rollback always leaves them in place.
-    pub fn begin_or_commit(&self, sql: &str) -> DbResult<()> {
-        self.set_macros_dropped(false)?;
-        self.execute_unresolved(sql)
+    /// The macros exist at both, so a rollback always leaves them in place.
+    pub fn begin_or_commit(&self, link: &Link, sql: &str) -> DbResult<()> {
+        self.set_macros_dropped(link, false)?;
+        execute(link, sql)
     }
 
-    pub fn roll_back(&self, sql: &str) -> DbResult<()> {
-        self.execute_unresolved(sql)?;
-        self.resolution.state.borrow_mut().are_macros_dropped = false;
+    pub fn roll_back(&self, link: &Link, sql: &str) -> DbResult<()> {
+        execute(link, sql)?;
+        self.state.borrow_mut().are_macros_dropped = false;
         Ok(())
     }
 
     /// Readies the connection for a statement by the present author.
-    pub(super) fn resolve_names(&self) -> DbResult<()> {
-        let author = self.resolution.author.get();
-        self.set_macros_dropped(matches!(author, Author::Openivm | Author::View))?;
-        if matches!(author, Author::Openivm | Author::Listing) { self.use_own_path() } else { self.use_user_path() }
+    pub fn apply(&self, link: &Link) -> DbResult<()> {
+        let author = self.author.get();
+        self.set_macros_dropped(link, matches!(author, Author::Openivm | Author::View))?;
+        if matches!(author, Author::Openivm | Author::Listing) {
+            self.use_own_path(link)
+        } else {
+            self.use_user_path(link)
+        }
     }
 
-    fn set_macros_dropped(&self, dropped: bool) -> DbResult<()> {
-        let mut state = self.resolution.state.borrow_mut();
+    fn set_macros_dropped(&self, link: &Link, dropped: bool) -> DbResult<()> {
+        let mut state = self.state.borrow_mut();
         if state.are_macros_dropped == dropped {
             return Ok(());
         }
@@ -141,65 +133,63 @@ impl Connection {
         let macros = state.temporary_macros.clone();
         drop(state);
         if !dropped && !macros.is_empty() {
-            self.use_user_path()?;
+            self.use_user_path(link)?;
         }
-        macros
-            .iter()
-            .try_for_each(|known| self.execute_unresolved(if dropped { &known.drop } else { &known.create }))?;
-        self.resolution.state.borrow_mut().are_macros_dropped = dropped;
+        macros.iter().try_for_each(|known| execute(link, if dropped { &known.drop } else { &known.create }))?;
+        self.state.borrow_mut().are_macros_dropped = dropped;
         Ok(())
     }
 
-    fn use_user_path(&self) -> DbResult<()> {
-        if self.resolution.state.borrow().displaced.is_none() {
+    fn use_user_path(&self, link: &Link) -> DbResult<()> {
+        if self.state.borrow().displaced.is_none() {
             return Ok(());
         }
-        let user_path = self.user_search_path()?;
+        let user_path = self.user_search_path(link)?;
         // DuckDB would look for a schema without a database in the default one, which may now be `system`.
-        self.displace(&user_path, "", None)?;
-        let existing = self.existing_entries(&user_path)?;
+        self.displace(link, &user_path, "", None)?;
+        let existing = self.existing_entries(link, &user_path)?;
         if !existing.is_empty() {
-            self.displace(&user_path, &existing, None)?;
+            self.displace(link, &user_path, &existing, None)?;
         }
         // A schema that was dropped may be created again, and is then back on the path.
-        self.resolution.state.borrow_mut().displaced.take_if(|_| existing == user_path);
+        self.state.borrow_mut().displaced.take_if(|_| existing == user_path);
         Ok(())
     }
 
-    fn use_own_path(&self) -> DbResult<()> {
-        let user_path = self.user_search_path()?;
-        let schema = self.resolution.own_schema.borrow().clone().map_or_else(|| self.default_schema(&user_path), Ok)?;
+    fn use_own_path(&self, link: &Link) -> DbResult<()> {
+        let user_path = self.user_search_path(link)?;
+        let schema = self.own_schema.borrow().clone().map_or_else(|| self.default_schema(link, &user_path), Ok)?;
         let is_applied = |displaced: &Displaced| displaced.own_schema.as_ref() == Some(&schema);
-        if self.resolution.state.borrow().displaced.as_ref().is_some_and(is_applied) {
+        if self.state.borrow().displaced.as_ref().is_some_and(is_applied) {
             return Ok(());
         }
         // The user's schema stays on the path for the macros that generated columns call.
         let path = format!("system.main,{schema}");
-        let path = if user_path.is_empty() { path } else { self.existing_entries(&path)? };
-        self.displace(&user_path, &path, Some(schema))
+        let path = if user_path.is_empty() { path } else { self.existing_entries(link, &path)? };
+        self.displace(link, &user_path, &path, Some(schema))
     }
 
     /// DuckDB checks a search path against the catalog, which only a statement can do.
-    fn displace(&self, user_path: &str, path: &str, own_schema: Option<String>) -> DbResult<()> {
-        self.execute_unresolved(&format!("SET search_path = '{}'", path.replace('\'', "''")))?;
+    fn displace(&self, link: &Link, user_path: &str, path: &str, own_schema: Option<String>) -> DbResult<()> {
+        execute(link, &format!("SET search_path = {}", literal(path)))?;
         let displaced =
-            Displaced { user_path: user_path.to_owned(), present: self.setting("search_path")?, own_schema };
-        self.resolution.state.borrow_mut().displaced = Some(displaced);
+            Displaced { user_path: user_path.to_owned(), present: link.setting("search_path")?, own_schema };
+        self.state.borrow_mut().displaced = Some(displaced);
         Ok(())
     }
 
     /// A path without the schemas that are gone. DuckDB would refuse it, and abort the transaction.
-    fn existing_entries(&self, path: &str) -> DbResult<String> {
+    fn existing_entries(&self, link: &Link, path: &str) -> DbResult<String> {
         if path.is_empty() {
             return Ok(String::new());
         }
-        let schemas = self.query_unresolved(
+        let schemas: Vec<(String, String, bool)> = query(link,
             "SELECT system.main.lower(database_name), system.main.lower(schema_name), database_name = system.main.current_database()
              FROM system.main.duckdb_schemas()",
         )?;
-        let exists = |parts: &[String], row: &Row| match parts {
-            [database, schema] => [row.text(0), row.text(1)] == [database, schema],
-            [name] => row.text(0) == name || (row.text(1) == name && row.flag(2)),
+        let exists = |parts: &[String], (database, schema, is_default): &(String, String, bool)| match parts {
+            [first, second] => (first, second) == (database, schema),
+            [name] => name == database || (name == schema && *is_default),
             _ => true,
         };
         let existing = entries(path).into_iter().filter(|(_, parts)| schemas.iter().any(|row| exists(parts, row)));
@@ -207,26 +197,15 @@ impl Connection {
     }
 
     /// The user's default schema and the main schema of its database, as entries of a search path.
-    fn default_schema(&self, user_path: &str) -> DbResult<String> {
-        if let Some((_, schema)) =
-            self.resolution.state.borrow().known_default.as_ref().filter(|(of, _)| of == user_path)
-        {
+    fn default_schema(&self, link: &Link, user_path: &str) -> DbResult<String> {
+        if let Some((_, schema)) = self.state.borrow().known_default.as_ref().filter(|(of, _)| of == user_path) {
             return Ok(schema.clone());
         }
-        self.use_user_path()?;
-        let query = "SELECT system.main.current_database(), system.main.current_schema()";
-        let row = self.query_unresolved(query)?.pop().unwrap_or_default();
-        let [database, schema] = [0, 1].map(|column| format!("\"{}\"", row.text(column).replace('"', "\"\"")));
-        let entries = format!("{database}.{schema},{database}.main");
-        self.resolution.state.borrow_mut().known_default = Some((user_path.to_owned(), entries.clone()));
+        self.use_user_path(link)?;
+        let default = query(link, "SELECT system.main.current_database(), system.main.current_schema()")?;
+        let (database, schema): (String, String) = default.into_iter().next().unwrap_or_default();
+        let entries = format!("{},{}", qualified(&[&database, &schema]), qualified(&[&database, "main"]));
+        self.state.borrow_mut().known_default = Some((user_path.to_owned(), entries.clone()));
         Ok(entries)
-    }
-
-    fn query_unresolved(&self, sql: &str) -> DbResult<Vec<Row>> {
-        self.start_unresolved(&self.parse(sql)?)?.into_rows(self)
-    }
-
-    fn execute_unresolved(&self, sql: &str) -> DbResult<()> {
-        self.start_unresolved(&self.parse(sql)?)?.finish().map(drop)
     }
 }

@@ -1,6 +1,6 @@
 //! A throw-away database in memory, where a statement may fail without harming the user's transaction.
 
-use super::{DbError, DbResult, Row};
+use super::error::{DbError, DbResult};
 
 pub struct Scratch(duckdb::Connection);
 
@@ -20,11 +20,13 @@ impl Scratch {
         Ok(self.0.execute_batch(sql)?)
     }
 
-    /// The rows of a query whose columns are all text.
-    pub fn query(&self, sql: &str) -> DbResult<Vec<Row>> {
-        let mut statement = self.0.prepare(sql)?;
-        let rows =
-            statement.query_map([], |row| (0..row.as_ref().column_count()).map(|column| row.get(column)).collect())?;
-        Ok(rows.map(|cells| cells.map(Row)).collect::<Result<_, _>>()?)
+    /// The rows of a query that has `N` columns of text.
+    pub fn texts<const N: usize>(&self, sql: &str) -> DbResult<Vec<[Option<String>; N]>> {
+        let read = |row: &duckdb::Row| {
+            let mut cells = [const { None }; N];
+            cells.iter_mut().enumerate().try_for_each(|(column, cell)| row.get(column).map(|text| *cell = text))?;
+            Ok(cells)
+        };
+        Ok(self.0.prepare(sql)?.query_map([], read)?.collect::<Result<_, _>>()?)
     }
 }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::time::{Duration, Instant};
 
-use crate::db::{Collection, Connection, DbError, DbResult, Scope};
+use crate::db::{Collection, Connection, DbError, DbResult, Queryable, Scope};
 use crate::delta::{self, Facts, Program, Spread};
 use crate::ir::{Column, ColumnId, Relation, Step, Table, TempId};
 use crate::sql::{self, Tables};
@@ -38,7 +38,7 @@ pub struct Executor<'a> {
     sizes: &'a mut Sizes,
     /// Is told the name of each step as it starts.
     watcher: &'a dyn Fn(&str),
-    temps: HashMap<TempId, Collection>,
+    temps: HashMap<TempId, Collection<'a>>,
     spreads: HashMap<(TempId, ColumnId), Spread>,
     work: Work,
 }
@@ -87,7 +87,7 @@ impl<'a> Executor<'a> {
             }
             _ => (self.tables)(table),
         });
-        (Scope { connection: self.connection, tables: read.into_inner() }, printed)
+        (Scope { tables: read.into_inner(), ..Scope::plain(self.connection) }, printed)
     }
 
     fn steps(&mut self, steps: Vec<Step>) -> DbResult<()> {
@@ -132,7 +132,7 @@ impl<'a> Executor<'a> {
 
     fn collect(&mut self, temp: TempId, rows: &Relation) -> DbResult<u64> {
         let (scope, query) = self.print(|tables| sql::step_query(rows, tables));
-        let collected = scope.collect(&query)?;
+        let collected = scope.collect(self.connection, &query)?;
         Ok(self.temps.entry(temp).or_insert(collected).rows)
     }
 
@@ -195,7 +195,7 @@ impl Facts for Executor<'_> {
         }
         let name = (self.tables)(table);
         if !self.sizes.contains_key(&name) {
-            let rows = self.connection.query_row(&format!("SELECT count(*) FROM {name}"))?.number(0);
+            let rows = self.connection.one(&format!("SELECT count(*) FROM {name}"), &[])?;
             self.sizes.insert(name.clone(), rows);
         }
         Ok(self.sizes[&name])
@@ -203,7 +203,7 @@ impl Facts for Executor<'_> {
 
     fn spread(&mut self, temp: TempId, column: &Column) -> DbResult<Spread> {
         if let (Some(rows), Entry::Vacant(unknown)) = (self.temps.get(&temp), self.spreads.entry((temp, column.id))) {
-            unknown.insert(spread::measure(self.connection, rows, column)?);
+            unknown.insert(spread::measure(rows, column)?);
         }
         Ok(self.spreads.get(&(temp, column.id)).cloned().unwrap_or_default())
     }

@@ -3,7 +3,7 @@
 //! DuckDB derives one range from a join's keys. Changes tend to sit at both ends of a table, where rows come and
 //! go, and one range over both covers everything.
 
-use crate::db::{Collection, Connection, DbResult};
+use crate::db::{Collection, DbResult};
 use crate::delta::Spread;
 use crate::ir::{Column, Type};
 
@@ -15,10 +15,10 @@ const MOST_RUNS: usize = 4096;
 /// A key this close to the run before it extends that.
 const NEAR: u64 = 1024;
 
-pub fn measure(connection: &Connection, rows: &Collection, column: &Column) -> DbResult<Spread> {
+pub fn measure(rows: &Collection, column: &Column) -> DbResult<Spread> {
     let is_ranged = column.ty != Type::HugeInt && column.ty.integer_digits().is_some();
     let (mut has_null, mut runs, mut is_scattered) = (false, Vec::<(i64, i64)>::new(), false);
-    rows.each_value(connection, &column.label(), |value| match value {
+    rows.each_value(&column.label(), |value| match value {
         None => has_null = true,
         Some(_) if !is_ranged => {}
         Some(key) => {

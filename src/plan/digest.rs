@@ -1,4 +1,4 @@
-//! Reduces the rows of a file to what a view needs in order to retract them.
+//! Reduces the rows of a file to what a view needs to remove them again when the file goes.
 //!
 //! Rows leave a file source only a whole file at a time. So an aggregate right above the scan needs a row per file
 //! and group, and any other reader needs only the rows that pass its filter.

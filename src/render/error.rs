@@ -3,7 +3,8 @@
 use unicode_width::UnicodeWidthStr;
 
 use super::{Output, printable};
-use crate::engine::Error;
+use crate::error::Error;
+use crate::syntax::line_breaks;
 
 /// How much of a long line to show on each side of the caret.
 const CONTEXT: usize = 60;
@@ -40,7 +41,7 @@ impl Output {
                 .and_then(|error| error.position)
                 .map(|position| (0..=position.min(text.len())).rfind(|at| text.is_char_boundary(*at)).unwrap_or(0));
             let (before, after) = text.split_at(position.unwrap_or(0));
-            let line = line + crate::engine::line_breaks(before);
+            let line = line + line_breaks(before);
             report.extend(script.iter().map(|script| format!("  {} {script}:{line}", palette.accent("-->"))));
             if position.is_some() || script.is_some() {
                 let (before, after) = (

@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::report::{method_name, status_and_reason};
 use super::{Palette, duration, printable};
-use crate::engine::{Attempt, Event, JobRun, Method};
+use crate::refresh::{Attempt, Method};
+use crate::schedule::{Event, JobRun};
 
 fn timestamp() -> String {
     humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string()
@@ -66,7 +67,7 @@ impl Event {
             Self::Refresh(Attempt::Failed { view, error }) => {
                 json!({"time": time, "view": view, "status": "failed", "reason": error.to_string()})
             }
-            Self::Job(JobRun { trigger, cause, duration, error }) => json!({
+            Self::Job(JobRun { trigger, cause, duration, error, .. }) => json!({
                 "time": time, "trigger": trigger, "status": if error.is_some() { "failed" } else { "ran" }, "cause": cause,
                 "duration_ms": millis(duration), "reason": error.as_ref().map(|error| error.to_string()),
             }),

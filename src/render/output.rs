@@ -8,7 +8,8 @@ use anyhow::Result;
 use super::boxed::Excerpt;
 use super::machine::Streamer;
 use super::{ColorChoice, Heading, Palette};
-use crate::engine::{Notice, Rows};
+use crate::db::Results;
+use crate::error::{Error, Notice};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -155,9 +156,9 @@ impl Output {
     }
 
     /// `is_cancelled` is asked between batches, as DuckDB may have finished long before its rows are written.
-    pub fn rows(&mut self, mut rows: Rows, is_cancelled: &dyn Fn() -> Result<()>) -> Result<()> {
+    pub fn rows(&mut self, mut rows: Results, is_cancelled: &dyn Fn() -> Result<()>) -> Result<()> {
         let headings: Vec<Heading> = rows
-            .fields()
+            .fields
             .iter()
             .map(|field| Heading { name: field.name.clone(), type_name: field.type_name.clone() })
             .collect();
@@ -170,22 +171,21 @@ impl Output {
             }
             let out = &mut self.target.writer;
             let mut streamer = Streamer::start(out, self.format, &headings, self.has_header, &null)?;
-            while let Some(batch) = rows.next_batch(&as_json)? {
+            while let Some(batch) = rows.next_text(&as_json).map_err(Error::typed_at(0))? {
                 is_cancelled()?;
                 (0..batch.len()).try_for_each(|row| streamer.row(out, &|column| batch.get(row, column)))?;
             }
             return Ok(streamer.finish(out).and_then(|()| out.flush())?);
         }
         if matches!(headings.as_slice(), [key, value] if key.name == "explain_key" && value.name == "explain_value") {
-            return Ok(rows
-                .into_table()?
+            return Ok(crate::session::Table::of(rows)?
                 .rows
                 .iter()
                 .filter_map(|row| row[1].as_deref())
                 .try_for_each(|plan| self.line(plan.trim_end()))?);
         }
         let mut excerpt = Excerpt::new(self.most_rows);
-        while let Some(batch) = rows.next_batch(&[])? {
+        while let Some(batch) = rows.next_text(&[]).map_err(Error::typed_at(0))? {
             is_cancelled()?;
             (0..batch.len())
                 .for_each(|row| excerpt.add(&|column| batch.get(row, column), headings.len(), batch.len() - row - 1));

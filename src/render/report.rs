@@ -7,9 +7,11 @@ use serde_json::{Value, json};
 
 use super::boxed::{self, Column, Painted, plain};
 use super::{Format, Grid, Heading, Output, Palette, counted, printable, tree};
-use crate::engine::{
-    Action, Attempt, Created, Diff, DiffRow, Explanation, Method, Refreshed, Status, Verdict, Verified,
-};
+use crate::database::Action;
+use crate::inspect::{Explanation, Status, Verdict, Verified};
+use crate::refresh::{Attempt, Method, Refreshed};
+use crate::session::Created;
+use crate::view::{Diff, DiffRow};
 
 type Paint = fn(Palette, &str) -> String;
 

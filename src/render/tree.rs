@@ -5,7 +5,8 @@ use std::io;
 use serde_json::{Value, json};
 
 use super::{Format, Grid, Output, Palette, printable};
-use crate::engine::{Freshness, Node, Status};
+use crate::inspect::{Node, Status};
+use crate::view::Freshness;
 
 /// Adds a line for each of `nodes`, and for everything beneath it.
 fn draw<T>(

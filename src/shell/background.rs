@@ -1,16 +1,20 @@
 //! Runs the schedules while a person sits at the prompt, on a session of its own.
 
-use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::engine::{Interrupter, Session};
+use crate::database::locked;
+use crate::db::Interrupter;
 use crate::render::Palette;
+use crate::schedule::{Host, Outlook, Seen, keep_running, outlook, run_due};
+use crate::session::Session;
+use crate::settings::adopt_settings;
 
-const TICK: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_millis(200);
 
 /// Puts a line above the prompt.
 pub type Printer = Arc<Mutex<dyn FnMut(String) + Send>>;
@@ -25,30 +29,11 @@ pub struct Background {
 
 impl Background {
     pub fn start(user: &Session, printer: Printer, palette: Palette) -> Result<Self> {
-        let (mut session, (turns, given)) = (user.try_clone()?, channel::<Turn>());
+        let (session, (turns, given)) = (user.try_clone()?, channel::<Turn>());
         let interrupter = session.interrupter();
-        let thread = std::thread::spawn(move || {
-            let print = |line: String| printer.lock().unwrap_or_else(PoisonError::into_inner)(line);
-            let (mut turn, mut last_failure) = (None, None);
-            loop {
-                match given.recv_timeout(TICK) {
-                    Ok(next) => turn = next,
-                    Err(RecvTimeoutError::Disconnected) => return,
-                    Err(RecvTimeoutError::Timeout) => {
-                        let Some(settings) = &turn else { continue };
-                        let failure =
-                            tick(&mut session, settings, &print, palette).err().map(|error| error.to_string());
-                        let is_new =
-                            |failure: &&String| Some(*failure) != last_failure.as_ref() && *failure != "interrupted";
-                        failure
-                            .iter()
-                            .filter(is_new)
-                            .for_each(|failure| print(format!("the schedules failed: {failure}")));
-                        last_failure = failure;
-                    }
-                }
-            }
-        });
+        let mut host = AtPrompt { session, given, turn: None, printer, palette, last_failure: None };
+        // `AtPrompt` reports every failure itself.
+        let thread = std::thread::spawn(move || drop(keep_running(&mut host, Outlook::default())));
         Ok(Self { turns: Some(turns), interrupter, thread: Some(thread) })
     }
 
@@ -58,17 +43,52 @@ impl Background {
     }
 }
 
-fn tick(session: &mut Session, settings: &[(String, String)], print: &dyn Fn(String), palette: Palette) -> Result<()> {
-    session.adopt_settings(settings)?;
-    if session.outlook()?.next == Some(Duration::ZERO) {
-        session.run_due(&mut |event| {
-            if !event.is_idle() {
-                print(event.line(palette));
-            }
-        })?;
-        session.take_notices();
+struct AtPrompt {
+    session: Session,
+    given: Receiver<Turn>,
+    turn: Turn,
+    printer: Printer,
+    palette: Palette,
+    last_failure: Option<String>,
+}
+
+impl Host for AtPrompt {
+    type Error = anyhow::Error;
+    const QUIET: Duration = Duration::from_secs(1);
+    const ROUND_LOCKS_FILE: bool = false;
+
+    fn round(&mut self) -> Result<Outlook> {
+        adopt_settings(self.session.connection(), self.turn.as_deref().unwrap_or_default())?;
+        let tx = &mut self.session.transaction();
+        if outlook(tx)?.next == Some(Duration::ZERO) {
+            run_due(tx, &mut |event| {
+                if !event.is_idle() {
+                    locked(&self.printer)(event.line(self.palette));
+                }
+            })?;
+            tx.client.notices.clear();
+        }
+        self.last_failure = None;
+        Ok(outlook(tx)?)
     }
-    Ok(())
+
+    fn pause(&mut self) -> Result<Seen> {
+        match self.given.recv_timeout(TICK) {
+            Ok(turn) => self.turn = turn,
+            Err(RecvTimeoutError::Disconnected) => return Ok(Seen::Stop),
+            Err(RecvTimeoutError::Timeout) if self.turn.is_some() => return Ok(Seen::Nothing),
+            Err(RecvTimeoutError::Timeout) => {}
+        }
+        Ok(if self.turn.is_some() { Seen::Change } else { Seen::Busy })
+    }
+
+    fn failed(&mut self, error: anyhow::Error) -> Result<()> {
+        let failure = error.to_string();
+        if !super::console::ends_run(&error) && self.last_failure.replace(failure.clone()).as_ref() != Some(&failure) {
+            locked(&self.printer)(format!("the schedules failed: {failure}"));
+        }
+        Ok(())
+    }
 }
 
 impl Drop for Background {

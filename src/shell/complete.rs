@@ -1,8 +1,9 @@
-//! What Tab offers.
+//! Tab completion.
 
 use super::Console;
 use super::dot::COMMANDS;
-use crate::engine::{TokenKind, lex, setting_names};
+use crate::settings::setting_names;
+use crate::syntax::{TokenKind, is_keyword, lex};
 
 /// The words of our own statements, which DuckDB does not know to offer, by the words before them.
 const FOLLOWERS: [(&str, &[&str]); 15] = [
@@ -81,9 +82,7 @@ impl Console {
         let is_lower = typed[start..].chars().any(char::is_lowercase);
         found
             .iter_mut()
-            .filter(|word| {
-                is_lower && word.split(' ').all(|part| crate::engine::is_keyword(part) && *part == part.to_uppercase())
-            })
+            .filter(|word| is_lower && word.split(' ').all(|part| is_keyword(part) && *part == part.to_uppercase()))
             .for_each(|word| *word = word.to_lowercase());
         found.sort_by_key(|word| word.to_lowercase());
         found.dedup_by_key(|word| word.to_lowercase());

@@ -9,8 +9,12 @@ use anyhow::{Context, Result, anyhow, bail};
 use super::background::Background;
 use super::interrupt;
 use super::progress::Progress;
-use crate::engine::{Error, ErrorKind, Outcome, Piece, Session, Splitter};
+use crate::apply::{finish_applying, start_rehearsal};
+use crate::error::{Error, ErrorKind};
 use crate::render::{ColorChoice, Format, Located, Location, Output, Target, counted, duration};
+use crate::session::{Outcome, Session};
+use crate::syntax::{Piece, Splitter};
+use crate::view::move_registry;
 
 const DEEPEST_READ: usize = 32;
 
@@ -103,7 +107,7 @@ impl Console {
     }
 
     pub fn set_job_runner(&mut self, command: Vec<String>) {
-        self.session.set_job_runner(command.clone());
+        self.session.client().job_runner.clone_from(&command);
         self.job_runner = command;
     }
 
@@ -118,19 +122,19 @@ impl Console {
             self.session.execute("SET openivm_create_mode = 'apply'")?;
         }
         if rehearses {
-            self.session.start_rehearsal()?;
+            start_rehearsal(&mut self.session.transaction())?;
         }
         work(self)?;
-        self.busy(|console| Ok(console.session.finish_applying()?))
+        self.busy(|console| Ok(finish_applying(&mut console.session.transaction())?))
     }
 
     pub(super) fn adopt_session(&mut self) -> Result<()> {
-        self.session.set_job_runner(self.job_runner.clone());
-        self.session.set_audience(!self.output.quiet);
+        self.session.client().job_runner.clone_from(&self.job_runner);
+        self.session.client().has_audience = !self.output.quiet;
         interrupt::direct_to(self.session.interrupter());
         if io::stderr().is_terminal() && !self.output.quiet {
             self.session.track_progress()?;
-            self.progress.watch(self.session.interrupter(), self.session.activity());
+            self.progress.watch(self.session.interrupter(), self.session.client().activity.clone());
         }
         Ok(())
     }
@@ -219,12 +223,13 @@ impl Console {
         self.progress.start();
         let result = work(self);
         self.progress.stop();
-        self.output.notices(self.session.take_notices());
+        self.output.notices(std::mem::take(&mut self.session.client().notices));
         result
     }
 
     pub fn move_registry(&mut self, catalog: &str, schema: &str, is_lost: bool) -> Result<()> {
-        let actions = self.busy(|console| Ok(console.session.move_registry(catalog, schema, is_lost)?))?;
+        let actions =
+            self.busy(|console| Ok(move_registry(&mut console.session.transaction(), catalog, schema, is_lost)?))?;
         Ok(self.output.actions(&[actions])?)
     }
 
@@ -244,7 +249,7 @@ impl Console {
             Outcome::Dropped(names) => Ok(output.dropped(&names)?),
             Outcome::Done | Outcome::Written(_) | Outcome::Refreshed { .. } => Ok(()),
         };
-        printed.inspect_err(|_| self.session.after_error())
+        printed.inspect_err(|_| self.session.transaction().after_error())
     }
 }
 

@@ -7,8 +7,13 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::ValueEnum;
 
 use super::{Console, Database, Refresh};
-use crate::engine::{Detail, Error, RefreshOptions, Session, Transaction, suggestion};
+use crate::database::TransactionStatus;
+use crate::error::{Error, suggestion};
+use crate::inspect::definitions;
+use crate::refresh::RefreshOptions;
 use crate::render::{Format, Grid, Target};
+use crate::session::Session;
+use crate::view::Detail;
 
 /// Each with its arguments, and what it does.
 pub const COMMANDS: [(&str, &str, &str); 22] = [
@@ -121,7 +126,10 @@ impl Console {
                 self.open(Database { path: words.first().map(Into::into), read_only: flagged, ..Database::default() })?
             }
             (".read", [path]) => self.run_file(Path::new(path))?,
-            (".mode", []) => self.output.line(&format!("{:?}", self.output.format).to_lowercase())?,
+            (".mode", []) => {
+                let mode = self.output.format.to_possible_value();
+                self.output.line(mode.as_ref().map_or("", |mode| mode.get_name()))?
+            }
             (".mode", [name]) => {
                 self.output.format = Format::from_str(name, true).map_err(|_| {
                     anyhow!("there is no format {name}; the formats are box, csv, tsv, json, jsonl, markdown, line")
@@ -174,7 +182,7 @@ impl Console {
     }
 
     fn open(&mut self, database: Database) -> Result<()> {
-        if self.session.transaction() != Transaction::None {
+        if self.session.status() != TransactionStatus::None {
             bail!("a transaction is open; end it with COMMIT or ROLLBACK first");
         }
         self.background = None;
@@ -199,7 +207,8 @@ impl Console {
 
     /// The name, kind and `CREATE` statement of each of the user's tables and views.
     pub(super) fn relations(&mut self, pattern: Option<&String>) -> Result<Vec<[String; 3]>> {
-        let (definitions, database) = (self.session.definitions()?, self.session.database_name());
+        let (definitions, database) =
+            (definitions(&mut self.session.transaction())?, self.session.transaction().database_name());
         let listed = self.session.look_up(
             "SELECT database_name, schema_name, table_name, 'table', sql FROM duckdb_tables() WHERE NOT internal
              UNION ALL SELECT database_name, schema_name, view_name, 'view', sql FROM duckdb_views() WHERE NOT internal ORDER BY 4, 1, 2, 3",

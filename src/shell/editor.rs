@@ -16,17 +16,19 @@ use rustyline::{CompletionType, Config, Context, Editor, ExternalPrinter, Helper
 
 use super::background::{Background, Printer};
 use super::{Console, interrupt};
-use crate::engine::{Splitter, TokenKind, Transaction, is_keyword, lex, library_version, may_hold_secret};
+use crate::database::TransactionStatus;
+use crate::db::library_version;
 use crate::render::{Palette, printable};
+use crate::schedule::outlook;
+use crate::settings::own_settings;
+use crate::syntax::{Splitter, TokenKind, is_common_name, is_keyword, lex, may_hold_secret};
 
 pub fn highlighted(sql: &str, palette: Palette) -> String {
     let (mut painted, mut copied) = (String::new(), 0);
     for token in lex(sql) {
         painted += &sql[copied..token.start];
         painted += &match token.kind {
-            TokenKind::Word if is_keyword(token.text) && !crate::engine::is_common_name(token.text) => {
-                palette.keyword(token.text)
-            }
+            TokenKind::Word if is_keyword(token.text) && !is_common_name(token.text) => palette.keyword(token.text),
             TokenKind::String => palette.good(token.text),
             TokenKind::Number => palette.constant(token.text),
             TokenKind::Comment => palette.dim(token.text),
@@ -147,7 +149,7 @@ pub fn interact(console: &mut Console) -> Result<()> {
         }
     }
     let mut console = console.borrow_mut();
-    if console.session.transaction() != Transaction::None {
+    if console.session.status() != TransactionStatus::None {
         console.output.error_line("the open transaction was rolled back");
     }
     (console.had_error, console.background) = (false, None);
@@ -165,23 +167,27 @@ fn printer_of(editor: &mut Editor<Assistant, FileHistory>) -> Printer {
 impl Console {
     /// Until the user next says something, unless they have a transaction open.
     fn let_schedules_run(&mut self, printer: impl FnOnce() -> Printer) -> Result<()> {
-        if self.session.transaction() != Transaction::None {
+        if self.session.status() != TransactionStatus::None {
             return Ok(());
         }
-        if self.background.is_none() && self.session.outlook().is_ok_and(|outlook| outlook.next.is_some()) {
+        if self.background.is_none()
+            && outlook(&mut self.session.transaction()).is_ok_and(|outlook| outlook.next.is_some())
+        {
             let printer = if self.output.quiet { Arc::new(Mutex::new(drop)) } else { printer() };
             self.background = Some(Background::start(&self.session, printer, self.output.palette())?);
         }
-        self.background.iter().for_each(|background| background.hand_over(Some(self.session.own_settings())));
+        self.background
+            .iter()
+            .for_each(|background| background.hand_over(Some(own_settings(self.session.connection()))));
         Ok(())
     }
 }
 
 fn prompt(console: &mut Console) -> String {
-    let mark = match console.session.transaction() {
-        Transaction::None => "",
-        Transaction::Open => "*",
-        Transaction::Failed => "!",
+    let mark = match console.session.status() {
+        TransactionStatus::None => "",
+        TransactionStatus::Open => "*",
+        TransactionStatus::Failed => "!",
     };
-    format!("{}{mark}> ", printable(&console.session.database_name()))
+    format!("{}{mark}> ", printable(&console.session.transaction().database_name()))
 }

@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, Once, PoisonError};
 
-use crate::engine::{Error, Interrupter};
+use crate::db::Interrupter;
+use crate::error::Error;
 
 static TARGET: Mutex<Option<Interrupter>> = Mutex::new(None);
 static PRESSED: AtomicBool = AtomicBool::new(false);

@@ -1,4 +1,4 @@
-//! Runs what a person or a script says: statements and dot commands, at a prompt or from a file.
+//! Runs statements and dot commands, at a prompt or from a file.
 
 mod background;
 mod complete;

@@ -1,10 +1,14 @@
-//! What the commands and the dot commands of the same names both do.
+//! `refresh`, `status`, `verify` and the other reports, for both the command line and the dot commands.
 
 use anyhow::Result;
 
 use super::{Console, Reported};
-use crate::engine::{Attempt, Detail, Facts, Freshness, Notice, RefreshOptions, Subscription};
+use crate::error::Notice;
+use crate::inspect::{Facts, Subscription, explain_query, explain_views, export, read_feed, status, verify};
+use crate::refresh::{Attempt, RefreshOptions};
 use crate::render::{Format, Located, Location};
+use crate::session::refresh_views;
+use crate::view::{Detail, Freshness};
 
 #[derive(Debug, Clone, Default)]
 pub struct Refresh {
@@ -21,7 +25,7 @@ impl Console {
     pub fn refresh(&mut self, names: &[String], Refresh { options, shows_steps }: &Refresh) -> Result<()> {
         let (mut attempts, mut printed) = (Vec::new(), Ok(()));
         self.busy(|Self { session, output, progress, .. }| {
-            Ok(session.refresh_views(names, options, &mut |attempt| {
+            Ok(refresh_views(&mut session.transaction(), names, options, &mut |attempt| {
                 // A closed pipe does not stop the refresh: the work matters more than the report.
                 if printed.is_ok() {
                     printed = output.attempt(&attempt, options.dry_run, *shows_steps);
@@ -41,19 +45,20 @@ impl Console {
     }
 
     pub fn explain_views(&mut self, names: &[String], with_sql: bool) -> Result<()> {
-        let explanations = self.busy(|console| Ok(console.session.explain_views(names, with_sql)?))?;
+        let explanations =
+            self.busy(|console| Ok(explain_views(&mut console.session.transaction(), names, with_sql)?))?;
         Ok(self.output.explanations(&explanations)?)
     }
 
     pub fn explain_query(&mut self, query: &str, with_sql: bool) -> Result<()> {
         let location = Location { script: None, line: 1, text: query.to_owned() };
-        let explanation =
-            self.session.explain_query(query, with_sql).map_err(|error| Located { error: error.into(), location })?;
+        let explanation = explain_query(&mut self.session.transaction(), query, with_sql)
+            .map_err(|error| Located { error: error.into(), location })?;
         Ok(self.output.explanations(&[explanation])?)
     }
 
     pub fn status(&mut self, names: &[String], must_be_fresh: bool) -> Result<()> {
-        let views = self.busy(|console| Ok(console.session.status(names)?))?;
+        let views = self.busy(|console| Ok(status(&mut console.session.transaction(), names)?))?;
         self.output.status(&views)?;
         failed_if(must_be_fresh && views.iter().any(|view| view.freshness != Freshness::Fresh))
     }
@@ -63,12 +68,14 @@ impl Console {
             self.output.format = Format::Jsonl;
         }
         self.busy(|Self { session, output, .. }| {
-            session.read_feed(view, subscription, |rows| output.rows(rows, &super::interrupt::check))
+            read_feed(&mut session.transaction(), view, subscription, |rows| {
+                output.rows(rows, &super::interrupt::check)
+            })
         })
     }
 
     pub fn compile(&mut self, view: &str, facts: &Facts, only: Option<&str>) -> Result<()> {
-        let mut exported = self.session.export(view, facts)?;
+        let mut exported = export(&mut self.session.transaction(), view, facts)?;
         exported.statements.retain(|(part, _)| only.is_none_or(|only| only == *part));
         if self.output.format != Format::Box {
             return self.statement(&exported.as_query());
@@ -81,12 +88,12 @@ impl Console {
     }
 
     pub fn graph(&mut self, as_mermaid: bool) -> Result<()> {
-        let views = self.busy(|console| Ok(console.session.status(&[])?))?;
+        let views = self.busy(|console| Ok(status(&mut console.session.transaction(), &[])?))?;
         Ok(self.output.graph(&views, as_mermaid)?)
     }
 
     pub fn verify(&mut self, names: &[String], repair: bool) -> Result<()> {
-        let views = self.busy(|console| Ok(console.session.verify(names, repair)?))?;
+        let views = self.busy(|console| Ok(verify(&mut console.session.transaction(), names, repair)?))?;
         self.output.verified(&views)?;
         failed_if(views.iter().any(|view| view.verdict.is_fault()))
     }

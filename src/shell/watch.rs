@@ -6,13 +6,10 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Result;
 
 use super::{Console, Reported, interrupt};
-use crate::engine::{Error, ErrorKind, Event, Outlook};
+use crate::error::{Error, ErrorKind};
+use crate::schedule::{Event, Host, Outlook, Seen, keep_running, outlook, run_due, standstill};
 
 const POLL: Duration = Duration::from_millis(200);
-/// A file that another client wrote is left alone for this long, in case it comes back for more.
-const QUIET: Duration = Duration::from_secs(2);
-/// How often such a file is opened to look for new schedules, and how long a failed round waits.
-const MINUTE: Duration = Duration::from_secs(60);
 
 pub struct Watch<'a> {
     pub path: &'a Path,
@@ -37,11 +34,11 @@ impl Watch<'_> {
 
     fn rounds(&self) -> Result<()> {
         let mut console = self.open_when_free()?;
-        if let Some(reason) = console.session.standstill()? {
+        if let Some(reason) = standstill(&console.session.transaction())? {
             (self.say)(&format!("nothing runs, because {reason}"));
             return Ok(());
         }
-        let (mut outlook, failed) = console.run_due()?;
+        let (outlook, failed) = console.run_due()?;
         drop(console);
         if self.once {
             return if failed { Err(Reported.into()) } else { Ok(()) };
@@ -49,17 +46,7 @@ impl Watch<'_> {
         if outlook.next.is_none() && !outlook.watches_tables {
             (self.say)("nothing is scheduled yet");
         }
-        loop {
-            self.sleep(&outlook)?;
-            outlook = match self.open_when_free().and_then(|mut console| console.run_due()) {
-                Ok((outlook, _)) => outlook,
-                Err(error) if super::console::ends_run(&error) => return Err(error),
-                Err(error) => {
-                    (self.say)(&format!("{error:#}; trying again in a minute"));
-                    Outlook { next: Some(MINUTE), ..outlook }
-                }
-            };
-        }
+        keep_running(&mut Watching { watch: self, seen: self.versions() }, outlook)
     }
 
     fn open_when_free(&self) -> Result<Console> {
@@ -81,28 +68,44 @@ impl Watch<'_> {
         }
     }
 
-    /// Until something is due, or another client's write may have made it so.
-    fn sleep(&self, outlook: &Outlook) -> Result<()> {
-        // The wall clock goes on while a machine is suspended.
-        let (closed, mut seen, mut written) = (SystemTime::now(), self.versions(), None);
-        let slept = || closed.elapsed().unwrap_or(Duration::MAX);
-        while outlook.next.is_none_or(|next| slept() < next.max(Duration::from_secs(1))) {
-            std::thread::sleep(POLL);
-            interrupt::check()?;
-            if std::mem::replace(&mut seen, self.versions()) != seen {
-                written = Some(Instant::now());
-            }
-            let is_urgent = outlook.watches_tables || outlook.next.is_none();
-            if written.is_some_and(|at| (is_urgent && at.elapsed() >= QUIET) || slept() >= MINUTE) {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    fn versions(&self) -> [Option<(SystemTime, u64)>; 2] {
+    fn versions(&self) -> Versions {
         let log = PathBuf::from(format!("{}.wal", self.path.display()));
         [self.path, &log].map(|file| file.metadata().and_then(|found| Ok((found.modified()?, found.len()))).ok())
+    }
+}
+
+/// The time and size of the file and of its log.
+type Versions = [Option<(SystemTime, u64)>; 2];
+
+struct Watching<'a> {
+    watch: &'a Watch<'a>,
+    seen: Versions,
+}
+
+impl Host for Watching<'_> {
+    type Error = anyhow::Error;
+    const QUIET: Duration = Duration::from_secs(2);
+    const ROUND_LOCKS_FILE: bool = true;
+
+    fn round(&mut self) -> Result<Outlook> {
+        let round = self.watch.open_when_free().and_then(|mut console| console.run_due());
+        self.seen = self.watch.versions();
+        Ok(round?.0)
+    }
+
+    fn pause(&mut self) -> Result<Seen> {
+        std::thread::sleep(POLL);
+        interrupt::check()?;
+        let before = std::mem::replace(&mut self.seen, self.watch.versions());
+        Ok(if before == self.seen { Seen::Nothing } else { Seen::Change })
+    }
+
+    fn failed(&mut self, error: anyhow::Error) -> Result<()> {
+        if super::console::ends_run(&error) {
+            return Err(error);
+        }
+        (self.watch.say)(&format!("{error:#}; trying again in a minute"));
+        Ok(())
     }
 }
 
@@ -111,7 +114,7 @@ impl Console {
     fn run_due(&mut self) -> Result<(Outlook, bool)> {
         let (mut failed, mut printed) = (false, Ok(()));
         self.busy(|Self { session, output, .. }| {
-            Ok(session.run_due(&mut |event: Event| {
+            Ok(run_due(&mut session.transaction(), &mut |event: Event| {
                 failed |= event.is_failure();
                 let line = if output.format.is_json() {
                     event.as_json().to_string()
@@ -125,6 +128,6 @@ impl Console {
         })?;
         printed?;
         interrupt::check()?;
-        Ok((self.session.outlook()?, failed))
+        Ok((outlook(&mut self.session.transaction())?, failed))
     }
 }

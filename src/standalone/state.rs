@@ -1,4 +1,4 @@
-//! State that a failed run cannot harm, and the record of runs that says which of it counts.
+//! How a compiled program stores its state, so that a run which fails halfway leaves the last good state in use.
 //!
 //! On plain Parquet every table has two *slots*. A run overwrites the one that the run before it did not. With
 //! MERGE, a row has the runs that added and removed it, and a run starts by undoing any that did not commit.

@@ -1,12 +1,11 @@
-//! DuckDB's own `CREATE` statements, taken apart just enough to converge on them, and our two forms of
+//! DuckDB's own `CREATE` statements, taken apart just enough for apply mode, and our two forms of
 //! `CREATE TABLE`.
 
 use std::ops::Range;
 
-use super::cursor::Cursor;
-use super::pipeline::if_exists;
-use super::statement::{Parsed, options};
-use super::{IfExists, Name};
+use super::Name;
+use super::clauses::{IfExists, if_exists, options};
+use super::cursor::{Cursor, Parsed};
 
 #[derive(Debug, Clone)]
 pub struct CreateObject {

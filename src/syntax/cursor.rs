@@ -1,9 +1,17 @@
-//! A position in a statement's tokens, with the moves that our parsers make.
+//! A cursor over a statement's tokens, for the parsers of our own statements.
 
 use std::ops::Range;
 
 use super::lexer::{Rules, lex_by};
-use super::{Name, SyntaxError, Token, TokenKind};
+use super::{Name, Token, TokenKind};
+
+#[derive(Debug)]
+pub struct SyntaxError {
+    pub message: String,
+    pub position: usize,
+}
+
+pub type Parsed<T> = Result<T, SyntaxError>;
 
 pub struct Cursor<'a> {
     pub tokens: Vec<Token<'a>>,

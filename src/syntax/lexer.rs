@@ -238,6 +238,17 @@ pub fn mentioned_names(sql: &str) -> BTreeSet<String> {
     names
 }
 
+/// The text with `$1`, `$2` and so on for its question marks, so that any piece of it names the same parameters.
+pub fn number_parameters(sql: &str) -> String {
+    let (all, mut numbered, mut copied): (Vec<Token>, _, _) = (tokens(sql).collect(), String::new(), 0);
+    let has_number = |mark: &Token| sql[mark.end()..].starts_with(|c: char| c.is_ascii_digit());
+    for (number, mark) in (1..).zip(all.iter().filter(|token| token.is("?") && !has_number(token))) {
+        numbered += &format!("{} ${number} ", &sql[copied..mark.start]);
+        copied = mark.end();
+    }
+    numbered + &sql[copied..]
+}
+
 /// The text with each of `replaced`, tokens of it in order, exchanged for `replacement`.
 pub fn replace_tokens(sql: &str, replaced: &[Token], replacement: &str) -> String {
     let (mut text, mut copied) = (String::new(), 0);

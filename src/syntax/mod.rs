@@ -1,7 +1,8 @@
-//! Text: splitting scripts, normalising and routing statements, and parsing those that are ours.
+//! SQL as text: splitting scripts, normalising and routing statements, and parsing those that are ours.
 //!
 //! Routing reads tokens and no more, because DuckDB's grammar is wider than any other parser's.
 
+mod clauses;
 mod create;
 mod cursor;
 mod lexer;
@@ -15,15 +16,18 @@ mod statement;
 mod template;
 mod write;
 
+pub use clauses::IfExists;
 pub use create::{Body, CreateObject};
+pub use cursor::SyntaxError;
 pub use lexer::{
-    Token, TokenKind, is_common_name, is_keyword, lex, mentioned_names, normalise, replace_tokens, tokens,
+    Token, TokenKind, is_common_name, is_keyword, lex, mentioned_names, normalise, number_parameters, replace_tokens,
+    tokens,
 };
 pub use name::Name;
-pub use pipeline::{CreateTrigger, IfExists, Pipeline, Quoted, Timing, Verb};
+pub use pipeline::{CreateTrigger, Pipeline, Quoted, Timing, Verb};
 pub use scan::{Scan, ScanKind, scans, table_names};
 pub use secret::may_hold_secret;
 pub use split::{Piece, Splitter, line_breaks};
-pub use statement::{Alteration, CreateView, SchemaChange, Statement, SyntaxError, route, route_in};
+pub use statement::{Alteration, CreateView, SchemaChange, Statement, route, route_in};
 pub use template::{FillError, Filling, Template, quoted_if_needed};
 pub use write::{Inserted, Reach, Write};

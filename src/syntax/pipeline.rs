@@ -1,8 +1,8 @@
 //! The statements that make a pipeline run itself: schedules, triggers and job templates.
 
-use super::cursor::Cursor;
-use super::statement::{Parsed, last_view_name, options, view_name};
-use super::{Name, Statement, SyntaxError};
+use super::Name;
+use super::clauses::{IfExists, if_exists, last_view_name, options, view_name};
+use super::cursor::{Cursor, Parsed};
 
 /// A string of the statement, and where it stands.
 #[derive(Debug, Clone)]
@@ -22,14 +22,6 @@ pub enum Verb {
     Pause,
     Resume,
     Fire,
-}
-
-/// What to do if a name is taken.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum IfExists {
-    Fail,
-    Keep,
-    Replace,
 }
 
 #[derive(Debug)]
@@ -89,7 +81,7 @@ pub fn timing(cursor: &mut Cursor) -> Parsed<Option<Timing>> {
 }
 
 /// What follows `ALTER MATERIALIZED VIEW`.
-pub fn alter_view(cursor: &mut Cursor) -> Parsed<Statement> {
+pub fn alter_view(cursor: &mut Cursor) -> Parsed<Pipeline> {
     let view = view_name(cursor)?;
     let expected =
         |cursor: &Cursor| cursor.expected("SET REFRESH EVERY 'interval', SET REFRESHED 'cron' or SET REFRESH MANUAL");
@@ -98,10 +90,10 @@ pub fn alter_view(cursor: &mut Cursor) -> Parsed<Statement> {
         true => Some(timing(cursor)?.ok_or_else(|| expected(cursor))?),
         false => return Err(expected(cursor)),
     };
-    cursor.expect_end().map(|()| Statement::Pipeline(Pipeline::Schedule { view, timing }))
+    cursor.expect_end().map(|()| Pipeline::Schedule { view, timing })
 }
 
-pub fn control(cursor: &mut Cursor, verb: Verb) -> Parsed<Statement> {
+pub fn control(cursor: &mut Cursor, verb: Verb) -> Parsed<Pipeline> {
     cursor.at += 1;
     let statement = if cursor.eat("materialized view") {
         Pipeline::ControlView(verb, last_view_name(cursor)?)
@@ -113,20 +105,7 @@ pub fn control(cursor: &mut Cursor, verb: Verb) -> Parsed<Statement> {
         let others = if verb == Verb::Fire { ", TABLE, VIEW" } else { "" };
         return Err(cursor.expected(&format!("MATERIALIZED VIEW{others} or TRIGGER")));
     };
-    cursor.expect_end().map(|()| Statement::Pipeline(statement))
-}
-
-/// `IF NOT EXISTS`, if it comes next.
-pub fn if_exists(cursor: &mut Cursor, or_replace: bool) -> Parsed<IfExists> {
-    let position = cursor.offset();
-    match (or_replace, cursor.eat("if not exists")) {
-        (true, true) => {
-            Err(SyntaxError { message: "OR REPLACE and IF NOT EXISTS exclude each other".into(), position })
-        }
-        (true, false) => Ok(IfExists::Replace),
-        (false, true) => Ok(IfExists::Keep),
-        (false, false) => Ok(IfExists::Fail),
-    }
+    cursor.expect_end().map(|()| statement)
 }
 
 /// What follows `CREATE [OR REPLACE]`, if that is a trigger or a function of ours. DuckDB's have no `ON` or `AS`
@@ -161,10 +140,10 @@ fn trigger(cursor: &mut Cursor, name: String, if_exists: IfExists) -> Parsed<Pip
 }
 
 /// DuckDB's own `DROP TRIGGER` goes on with `ON table`.
-pub fn drop_trigger(cursor: &mut Cursor) -> Option<Statement> {
+pub fn drop_trigger(cursor: &mut Cursor) -> Option<Pipeline> {
     let (start, if_exists) = (cursor.at, cursor.sees("drop trigger if exists"));
     let name = (cursor.eat("drop trigger if exists") || cursor.eat("drop trigger")).then(|| cursor.identifier());
     let name = name.flatten().filter(|_| cursor.peek().is_none());
     cursor.at = start;
-    name.map(|name| Statement::Pipeline(Pipeline::DropTrigger { name, if_exists }))
+    name.map(|name| Pipeline::DropTrigger { name, if_exists })
 }

@@ -1,4 +1,4 @@
-//! Tells text that may hold a password, a key or a token, which must not be written to a file.
+//! Recognises text that may hold a password, a key or a token, which must not be written to a file.
 
 /// Parts of the names under which DuckDB, libpq, and the stores of Amazon, Azure and Google take secrets.
 const WORDS: [&str; 17] = [

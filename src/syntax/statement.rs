@@ -2,19 +2,12 @@
 
 use std::ops::Range;
 
-use super::cursor::Cursor;
+use super::clauses::{if_exists, last_view_name, options, view_name};
+use super::cursor::{Cursor, Parsed, SyntaxError};
 use super::{CreateObject, IfExists, Name, Pipeline, Timing, Token, TokenKind, Verb, Write, create, pipeline, write};
 
 /// DuckDB's parser slows down sharply with nesting, and its binder recurses.
 const DEEPEST_NESTING: usize = 500;
-
-#[derive(Debug)]
-pub struct SyntaxError {
-    pub message: String,
-    pub position: usize,
-}
-
-pub(super) type Parsed<T> = Result<T, SyntaxError>;
 
 #[derive(Debug)]
 pub enum Statement {
@@ -134,9 +127,9 @@ pub fn route_in(sql: &str, reads_spark: &dyn Fn() -> bool) -> Parsed<Statement> 
         "rollback" | "abort" => Some(Statement::Rollback),
         "create" => Some(create_any(&mut cursor)?),
         "drop" => Some(drop_any(&mut cursor, cascade)?),
-        "pause" => Some(pipeline::control(&mut cursor, Verb::Pause)?),
-        "resume" => Some(pipeline::control(&mut cursor, Verb::Resume)?),
-        "fire" => Some(pipeline::control(&mut cursor, Verb::Fire)?),
+        "pause" => Some(Statement::Pipeline(pipeline::control(&mut cursor, Verb::Pause)?)),
+        "resume" => Some(Statement::Pipeline(pipeline::control(&mut cursor, Verb::Resume)?)),
+        "fire" => Some(Statement::Pipeline(pipeline::control(&mut cursor, Verb::Fire)?)),
         "alter" => Some(alter(&mut cursor, cascade)?),
         "import" | "comment" => Some(Statement::Schema(SchemaChange::default())),
         "copy" if cursor.sees("copy from database") => Some(Statement::Schema(SchemaChange::default())),
@@ -185,18 +178,6 @@ fn names_us(token: &Token) -> bool {
     token.name().or_else(|| token.string()).is_some_and(|name| name.eq_ignore_ascii_case("openivm"))
 }
 
-pub(super) fn view_name(cursor: &mut Cursor) -> Parsed<Name> {
-    if cursor.sees("as") {
-        return Err(cursor.expected("the view's name"));
-    }
-    cursor.name().ok_or_else(|| cursor.expected("the view's name"))
-}
-
-pub(super) fn last_view_name(cursor: &mut Cursor) -> Parsed<Name> {
-    let name = view_name(cursor)?;
-    cursor.expect_end().map(|()| name)
-}
-
 fn create_any(cursor: &mut Cursor) -> Parsed<Statement> {
     cursor.expect("create")?;
     let (or_replace, start) = (cursor.eat("or replace"), cursor.at);
@@ -219,7 +200,10 @@ fn create_any(cursor: &mut Cursor) -> Parsed<Statement> {
 }
 
 fn drop_any(cursor: &mut Cursor, cascade: bool) -> Parsed<Statement> {
-    if let Some(ours) = pipeline::drop_trigger(cursor).map_or_else(|| drop_view(cursor), |ours| Ok(Some(ours)))? {
+    if let Some(ours) = pipeline::drop_trigger(cursor)
+        .map(Statement::Pipeline)
+        .map_or_else(|| drop_view(cursor), |ours| Ok(Some(ours)))?
+    {
         return Ok(ours);
     }
     let drops_function = cursor.eat("drop function if exists") || cursor.eat("drop function");
@@ -239,7 +223,7 @@ fn create_view(cursor: &mut Cursor, or_replace: bool) -> Parsed<Option<CreateVie
         return Ok(None);
     }
     cursor.expect("view")?;
-    let if_exists = pipeline::if_exists(cursor, or_replace)?;
+    let if_exists = if_exists(cursor, or_replace)?;
     let name = view_name(cursor)?;
     let columns = match cursor.sees("(") {
         true => cursor.identifier_list().ok_or_else(|| cursor.expected("column names, as in (a, b)"))?,
@@ -262,21 +246,6 @@ fn create_view(cursor: &mut Cursor, or_replace: bool) -> Parsed<Option<CreateVie
 }
 
 /// `('key' 'value', key = value, ...)`
-pub(super) fn options(cursor: &mut Cursor) -> Parsed<Vec<(String, String)>> {
-    let word = |token: &Token| {
-        token.string().or_else(|| token.name()).or((token.kind == TokenKind::Number).then(|| token.text.into()))
-    };
-    let mut options = Vec::new();
-    cursor.expect("(")?;
-    while options.is_empty() || cursor.eat(",") {
-        let key = cursor.take(word).ok_or_else(|| cursor.expected("an option's name"))?;
-        cursor.eat("=");
-        options
-            .push((key.to_ascii_lowercase(), cursor.take(word).ok_or_else(|| cursor.expected("the option's value"))?));
-    }
-    cursor.expect(")").map(|()| options)
-}
-
 fn drop_view(cursor: &mut Cursor) -> Parsed<Option<Statement>> {
     let materialized = cursor.eat("drop materialized view");
     if !materialized && !cursor.eat("drop view") {
@@ -294,7 +263,7 @@ fn drop_view(cursor: &mut Cursor) -> Parsed<Option<Statement>> {
 
 fn alter(cursor: &mut Cursor, cascade: bool) -> Parsed<Statement> {
     if cursor.eat("alter materialized view") {
-        return pipeline::alter_view(cursor);
+        return pipeline::alter_view(cursor).map(Statement::Pipeline);
     }
     let names_relation = cursor.eat("alter table") || cursor.eat("alter view");
     cursor.eat("if exists");

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Token, TokenKind, is_common_name, is_keyword, lex};
-use crate::sql::identifier;
+use crate::quote::identifier;
 
 /// What fills a hole.
 #[derive(Debug, Clone, Copy)]

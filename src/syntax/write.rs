@@ -18,6 +18,8 @@ pub struct Target {
     /// Set for the writes that triggers refuse or miscount: MERGE, upserts and `UPDATE ... FROM`.
     pub reach: Option<Reach>,
     pub inserted: Option<Inserted>,
+    /// Whether it leaves the rows that are there alone.
+    pub only_appends: bool,
 }
 
 /// The rows of an `INSERT`.
@@ -91,7 +93,7 @@ fn target(cursor: &mut Cursor) -> Option<Target> {
         let table = cursor.name()?;
         let alias = alias(cursor, &table, "set");
         cursor.eat("set").then_some(())?;
-        return Some(Target { reach: update_reach(cursor, alias), table, inserted: None });
+        return Some(Target { reach: update_reach(cursor, alias), table, inserted: None, only_appends: false });
     }
     if cursor.eat("merge into") {
         let table = cursor.name()?;
@@ -100,16 +102,17 @@ fn target(cursor: &mut Cursor) -> Option<Target> {
             reach: Some(merge_reach(cursor, alias).unwrap_or(Reach::AnyRow)),
             table,
             inserted: None,
+            only_appends: false,
         });
     }
     if cursor.eat("copy") {
         let table = cursor.name()?;
         cursor.identifier_list();
-        return cursor.sees("from").then_some(Target { table, reach: None, inserted: None });
+        return cursor.sees("from").then_some(Target { table, reach: None, inserted: None, only_appends: true });
     }
     let deletes =
         cursor.eat("delete from") || (cursor.at == 0 && (cursor.eat("truncate table") || cursor.eat("truncate")));
-    Some(Target { table: cursor.name().filter(|_| deletes)?, reach: None, inserted: None })
+    Some(Target { table: cursor.name().filter(|_| deletes)?, reach: None, inserted: None, only_appends: false })
 }
 
 fn alias(cursor: &mut Cursor, table: &Name, follower: &str) -> String {
@@ -132,7 +135,8 @@ fn insert(cursor: &mut Cursor) -> Option<Target> {
     cursor.skip_to(&["do update"]);
     let inserted = Inserted { columns, by_name, source };
     let reach = if has_defaults { Reach::AnyRow } else { Reach::Conflicting(inserted.clone()) };
-    Some(Target { table, reach: (replaces || cursor.sees("do update")).then_some(reach), inserted: Some(inserted) })
+    let reach = (replaces || cursor.sees("do update")).then_some(reach);
+    Some(Target { table, only_appends: reach.is_none(), reach, inserted: Some(inserted) })
 }
 
 /// One table, subquery or table function with its alias, and the name by which the statement knows it.

@@ -23,7 +23,7 @@ fn check(queries: &[&str]) {
     for change in [""].into_iter().chain(CHANGES) {
         run(&mut session, change);
         for (n, query) in queries.iter().enumerate() {
-            session.refresh(&format!("v{n}")).unwrap();
+            refresh_expecting(&mut session, &format!("v{n}"), &[REREADS], query).unwrap();
             assert_equals_query(&mut session, &format!("v{n}"), query, change);
         }
     }

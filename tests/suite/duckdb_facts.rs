@@ -27,7 +27,7 @@ fn triggers_see_the_appender() {
     assert_eq!(count(&db, "log"), 2);
 }
 
-/// `capture::rewritten_write` and `engine::schema_change`
+/// `source/table/triggers/rewritten_write.rs` and `view/schema_change.rs`
 #[test]
 fn triggers_forbid_merges_upserts_and_renames() {
     for statement in [
@@ -49,7 +49,7 @@ fn replacing_a_table_drops_its_triggers() {
     assert_eq!(count(&db, "duckdb_triggers()"), 0);
 }
 
-/// `engine::transaction`
+/// `database/transaction.rs`
 #[test]
 fn an_error_aborts_the_whole_transaction() {
     let db = triggered();

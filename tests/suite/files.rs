@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::answers::compare;
 use crate::random_query::Dice;
-use crate::support::{Sandbox, assert_equals_query, run, same_rows, seeds, session, value};
+use crate::support::*;
 
 /// Separator, line end, quote and how a day of January is spelled.
 const SPELLINGS: [(&str, &str, &str, &str); 5] = [
@@ -14,6 +14,9 @@ const SPELLINGS: [(&str, &str, &str, &str); 5] = [
     ("|", "\r", "\"", "#/01/2030"),
     (",", "\r\n", "'", "2030/01/#"),
 ];
+
+/// Why all the files of a CSV scan may have to be read again.
+const REREAD_CSV: [&str; 3] = ["the columns of its files changed", "in another dialect", "it is append-only"];
 
 #[test]
 fn random_changes_of_csv_files_leave_views_equal_to_their_queries() {
@@ -45,7 +48,8 @@ fn random_changes_of_csv_files_leave_views_equal_to_their_queries() {
                 write(&mut random, file);
             }
             for (view, query) in ["v0", "v1"].iter().zip(&queries) {
-                match session.refresh(view) {
+                let expected = if *view == "v0" { &REREAD_CSV[..2] } else { &REREAD_CSV };
+                match refresh_expecting(&mut session, view, expected, query) {
                     Ok(_) => assert_equals_query(&mut session, view, query, &format!("seed {seed}, round {round}")),
                     Err(error) => assert!(session.query(query).is_err(), "seed {seed}, round {round}: {error}"),
                 }
@@ -83,7 +87,7 @@ fn random_csv_dialects_leave_views_equal_to_their_queries() {
                 write(file, random.usize(..texts.len())).unwrap();
             }
             let context = format!("seed {seed}, round {round}");
-            match (session.refresh("v"), session.query(&query)) {
+            match (refresh_expecting(&mut session, "v", &REREAD_CSV[..2], &context), session.query(&query)) {
                 (Ok(_), Ok(_)) => assert_equals_query(&mut session, "v", &query, &context),
                 (Err(error), Ok(wanted)) => {
                     assert!(wanted.columns.len() < 2 + seed as usize % 3 / 2, "{context}: {error}")
@@ -152,7 +156,7 @@ fn a_scan_that_allows_it_may_match_no_file() {
         for _ in 0..4 {
             fs::remove_file(sandbox.path("a.csv")).or_else(|_| fs::write(sandbox.path("a.csv"), "n\n1\n2\n")).unwrap();
             for (n, query) in queries.iter().enumerate() {
-                session.refresh(&format!("v{n}")).unwrap();
+                refresh_expecting(&mut session, &format!("v{n}"), &[REREAD_CSV[0], REREAD_CSV[2]], query).unwrap();
                 assert_equals_query(&mut session, &format!("v{n}"), query, option);
             }
         }
@@ -192,7 +196,8 @@ fn random_views_over_parquet_files_equal_their_queries() {
                 }
             }
             for (n, query) in queries.iter().enumerate() {
-                let held = run(&mut session, &format!("PRAGMA refresh('v{n}'); FROM v{n}"));
+                refresh_expecting(&mut session, &format!("v{n}"), &[REREADS], query).unwrap();
+                let held = run(&mut session, &format!("FROM v{n}"));
                 assert!(same_rows(&held, &run(&mut judge, query)), "seed {seed}, round {round}: {query}");
             }
         }
@@ -225,7 +230,7 @@ fn only_what_retraction_needs_is_kept_of_a_file() {
         assert_eq!(value(&mut session, &format!("SELECT count(*) FROM openivm_files_{name}_1")), kept, "{name}");
         assert_equals_query(&mut session, name, &query, name);
         fs::rename(sandbox.path("b.parquet"), sandbox.path("b")).unwrap();
-        session.refresh(name).unwrap();
+        refresh_expecting(&mut session, name, &[REREADS], &query).unwrap();
         assert_equals_query(&mut session, name, &query, name);
         fs::rename(sandbox.path("b"), sandbox.path("b.parquet")).unwrap();
     }

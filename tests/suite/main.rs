@@ -8,6 +8,8 @@ mod docs;
 mod duckdb_facts;
 mod faults;
 mod files;
+mod layers;
+mod library;
 mod macros;
 mod model;
 mod pipelines;

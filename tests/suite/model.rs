@@ -77,6 +77,8 @@ struct Model {
     plain: Session,
     names: Names,
     names_at_begin: Option<Names>,
+    /// Whether `events` was replaced or retyped since all views were last refreshed. Nothing else excuses a recompute.
+    was_events_replaced: bool,
     log: String,
 }
 
@@ -143,15 +145,23 @@ impl Model {
         }
     }
 
+    fn refresh(&mut self, view: &str) {
+        self.log += &format!("PRAGMA refresh('{view}');\n");
+        let expected: &[&str] = if self.was_events_replaced { &["events"] } else { &[] };
+        refresh_expecting(&mut self.ours, view, expected, &self.log)
+            .unwrap_or_else(|error| panic!("{error}\n{}", self.log));
+    }
+
     fn check(&mut self) {
         let mut with = "WITH nothing AS (SELECT 1)".to_owned();
         for (name, query) in &VIEWS[..self.names.views] {
             with += &format!(", {name} AS ({})", self.fill(query));
-            self.ours(&format!("PRAGMA refresh('{name}')"));
+            self.refresh(name);
             let wanted = run(&mut self.plain, &format!("{with} FROM {name}"));
             let held = run(&mut self.ours, &format!("FROM {name}"));
             assert!(same_rows(&held, &wanted), "{name}\n view: {held:?}\nquery: {wanted:?}\n{}", self.log);
         }
+        self.was_events_replaced &= self.names_at_begin.is_some();
         for table in ["{items}", "events"] {
             self.both(&format!("FROM {table}"));
         }
@@ -166,6 +176,7 @@ impl Model {
             }
             18 | 19 => {
                 let change = self.dice.pick(&SCHEMA_CHANGES);
+                self.was_events_replaced |= change.contains("events");
                 self.alter(change);
             }
             20 => {
@@ -193,6 +204,7 @@ impl Model {
             }
             27 | 28 => {
                 let write = self.dice.pick(&[WRITES[6], WRITES[7], WRITES[11], WRITES[16], SCHEMA_CHANGES[4]]);
+                self.was_events_replaced |= write == SCHEMA_CHANGES[4];
                 self.outside(write);
             }
             29 if self.names.views > 0 => {
@@ -202,10 +214,10 @@ impl Model {
             30 => self.create_next_view(),
             31 | 32 if self.names.views > 0 => {
                 let (name, query) = VIEWS[self.dice.below(self.names.views as u32) as usize];
-                let statement = self
-                    .dice
-                    .pick(&["PRAGMA refresh('{name}')", "CREATE OR REPLACE MATERIALIZED VIEW {name} AS {query}"]);
-                self.ours(&statement.replace("{name}", name).replace("{query}", query));
+                match self.dice.below(2) {
+                    0 => self.refresh(name),
+                    _ => self.ours(&format!("CREATE OR REPLACE MATERIALIZED VIEW {name} AS {query}")),
+                }
             }
             _ => self.check(),
         }
@@ -219,7 +231,16 @@ fn views_and_writes_agree_with_a_database_without_views() {
         std::fs::write(sandbox.path("events.csv"), "1,4\n2,3\n1,4\n").unwrap();
         let (ours, names) = (sandbox.open(), Names { items: "items", price: "price", views: 0 });
         let (dice, log) = (Dice::new(seed), format!("-- seed {seed}\n"));
-        let mut model = Model { sandbox, dice, ours, plain: session(TABLES), names, names_at_begin: None, log };
+        let mut model = Model {
+            sandbox,
+            dice,
+            ours,
+            plain: session(TABLES),
+            names,
+            names_at_begin: None,
+            was_events_replaced: false,
+            log,
+        };
         VIEWS.iter().for_each(|_| model.create_next_view());
         (0..60).for_each(|_| model.step());
         model.end("COMMIT");

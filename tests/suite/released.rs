@@ -18,11 +18,11 @@ fn format_1_opens_refreshes_and_verifies() {
     assert!(status.contains("every 5 minutes") && status.contains("@daily, paused"), "{status}");
 
     let refreshed = printed(&["refresh", "--all", "--mode", "incremental"]) + &printed(&["refresh", "overall"]);
-    // Unpacking changed the append-only view's file. Another release of DuckDB has every view built again.
-    assert!(
-        refreshed.matches(",incremental,").count() == 19 || refreshed.contains("it was built with DuckDB"),
-        "{refreshed}"
-    );
+    // The files were written with DuckDB 2.0.0, and any other release builds every view again. Otherwise only the
+    // append-only view, whose file the unpacking changed, and the FULL_REFRESH one are recomputed.
+    let is_same_duckdb = value(&mut session(""), "SELECT version()") == "v2.0.0";
+    let counts = [",incremental,", "it was built with DuckDB"].map(|text| refreshed.matches(text).count());
+    assert_eq!(counts, if is_same_duckdb { [19, 0] } else { [0, 21] }, "{refreshed}");
     assert_eq!(printed(&["verify"]).matches(",ok,").count(), 21);
 
     assert!(printed(&["changes", "grouped"]).contains(",delete,"));

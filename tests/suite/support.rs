@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use openivm::Session;
+use openivm::{Method, Session};
 
 pub type Rows = Vec<Vec<Option<String>>>;
 
@@ -55,6 +55,21 @@ pub fn assert_equals_query(session: &mut Session, view: &str, query: &str, conte
     let (held, wanted) = (run(session, &format!("FROM {view}")), run(session, query));
     assert!(same_rows(&held, &wanted), "{context}\n{query}\n view: {held:?}\nquery: {wanted:?}");
 }
+
+/// Refreshes a view. It may be recomputed only for a reason that holds one of `expected`, since a recompute would
+/// hide a broken rule.
+#[track_caller]
+pub fn refresh_expecting(session: &mut Session, view: &str, expected: &[&str], context: &str) -> openivm::Result<()> {
+    for refreshed in session.refresh(view)? {
+        let reason = refreshed.reason.unwrap_or_default();
+        let is_expected = refreshed.method != Method::Full || expected.iter().any(|part| reason.contains(part));
+        assert!(is_expected, "{} was recomputed, because {reason}\n{context}", refreshed.view);
+    }
+    Ok(())
+}
+
+/// The reason of a view whose rule is to read all its input again.
+pub const REREADS: &str = "every change reaches all its rows";
 
 /// Has DuckDB log each join that it runs, for [`assert_no_join_on_row_ids`].
 pub const LOG_JOINS: &str = "CALL enable_logging('PhysicalOperator', storage = 'memory');";

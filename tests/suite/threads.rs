@@ -1,6 +1,8 @@
-//! Writers racing refreshes, in one process.
+//! Several sessions in one process.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
+
+use openivm::{ErrorClass, ErrorKind, Method};
 
 use crate::support::*;
 
@@ -87,4 +89,120 @@ fn the_refresh_that_logs_much_text_checkpoints_beside_a_reader() {
     run(&mut writer, "INSERT INTO shop.t FROM range(19000); REFRESH MATERIALIZED VIEW shop.v");
     assert_eq!(value(&mut reader, "SELECT count(*) FROM v"), "19001");
     assert_eq!(value(&mut reader, "COMMIT; SELECT count(*) FROM v"), "38001");
+}
+
+#[test]
+fn a_transaction_that_read_first_conflicts_only_where_its_capture_would_be_wrong() {
+    const UPSERT: &str = "INSERT OR REPLACE INTO t VALUES (1, 50)";
+    for (theirs, ours, conflicts) in [
+        ("INSERT INTO plain VALUES (1); CREATE TABLE other (n INT)", "UPDATE t SET n = 7; PRAGMA refresh('v')", false),
+        ("UPDATE u SET n = 9; PRAGMA refresh('w')", "DELETE FROM t WHERE id = 1", false),
+        ("UPDATE u SET n = 9; PRAGMA refresh('w')", UPSERT, false),
+        ("INSERT INTO t VALUES (3, 3)", "UPDATE t SET n = 7", false),
+        ("INSERT INTO t VALUES (3, 3)", UPSERT, false),
+        ("UPDATE t SET n = 9", "INSERT INTO t VALUES (4, 4)", false),
+        ("BEGIN; UPDATE t SET n = 9; ROLLBACK", "DELETE FROM t", false),
+        ("UPDATE t SET n = 9; PRAGMA refresh('v')", "INSERT INTO plain VALUES (1)", false),
+        ("ALTER TABLE t SET CAPTURE SNAPSHOT", "INSERT INTO u VALUES (4, 4)", false),
+        ("UPDATE t SET n = 9", "DELETE FROM t WHERE id = 1", true),
+        ("UPDATE t SET n = 9", "INSERT INTO plain VALUES (1); DELETE FROM t", true),
+        ("INSERT INTO t VALUES (3, 3); PRAGMA refresh('v')", "INSERT INTO t VALUES (4, 4)", true),
+        ("INSERT INTO t VALUES (3, 3)", "INSERT INTO t VALUES (4, 4); PRAGMA refresh('v')", true),
+    ] {
+        let mut early = session(
+            "CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (1, 1), (2, 2);
+             CREATE TABLE u AS FROM t; CREATE TABLE plain (n INT);
+             CREATE MATERIALIZED VIEW v AS SELECT sum(n) FROM t; CREATE MATERIALIZED VIEW w AS SELECT sum(n) FROM u",
+        );
+        let (mut other, context) = (early.try_clone().unwrap(), format!("{theirs} / {ours}"));
+        run(&mut early, "BEGIN; FROM t");
+        run(&mut other, theirs);
+        let result = early.execute(ours);
+        assert_eq!(
+            result.as_ref().err().map(|error| error.class()),
+            conflicts.then_some(ErrorClass::Transaction),
+            "{context}: {result:?}"
+        );
+        run(&mut early, "COMMIT");
+        for (session, view, table) in [(&mut early, "v", "t"), (&mut other, "w", "u")] {
+            assert_ne!(session.refresh(view).unwrap()[0].method, Method::Full, "{context}");
+            assert_equals_query(session, view, &format!("SELECT sum(n) FROM {table}"), &context);
+        }
+    }
+}
+
+#[test]
+fn the_wait_for_the_write_lock_times_out_and_can_be_cancelled() {
+    let holder = session("CREATE TABLE t (n INT); BEGIN; INSERT INTO t VALUES (1)");
+    let mut waiter = holder.try_clone().unwrap();
+    let error = waiter.execute("SET openivm_lock_timeout_ms = 20; INSERT INTO t VALUES (2)").unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Locked, "{error}");
+
+    let interrupter = waiter.interrupter();
+    run(&mut waiter, "SET openivm_lock_timeout_ms = 0");
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| waiter.execute("INSERT INTO t VALUES (3)"));
+        while !waiting.is_finished() {
+            interrupter.interrupt();
+            std::thread::yield_now();
+        }
+        assert_eq!(waiting.join().unwrap().unwrap_err().kind(), ErrorKind::Interrupted);
+    });
+    drop(holder);
+    assert_eq!(value(&mut waiter, "INSERT INTO t VALUES (4); SELECT list(n) FROM t"), "[4]");
+}
+
+/// The job reads a pipe, and so lasts until the test closes that.
+#[test]
+fn others_write_while_a_job_or_a_hook_runs_and_the_job_runs_again_for_them() {
+    let sandbox = Sandbox::new();
+    let pipe = sandbox.path("pipe");
+    let script = format!(
+        "INSERT INTO seen SELECT count(*) FROM t;
+         FROM read_csv(if(getvariable('waited') IS NULL, '{}', '/dev/null'), columns = {{n: INT}}, auto_detect = false);
+         SET VARIABLE waited = true",
+        pipe.display()
+    );
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    for (setup, seen) in [
+        (format!("CREATE TRIGGER job ON t AS $${script}$$"), "[1, 2]"),
+        (format!("CREATE TRIGGER job ON v AS $${script}$$"), "[1, 2]"),
+        (format!("INSERT INTO openivm_refresh_hooks VALUES ('v', $${script}$$, 'before')"), "[1, 2]"),
+    ] {
+        let mut first =
+            session("CREATE TABLE t (n INT); CREATE TABLE seen (n INT); CREATE MATERIALIZED VIEW v AS FROM t");
+        let (mut second, write) = (first.try_clone().unwrap(), "INSERT INTO t VALUES (1); PRAGMA refresh('v')");
+        run(&mut second, &format!("SET openivm_lock_timeout_ms = 20000; SET VARIABLE waited = true; {setup}"));
+        std::thread::scope(|scope| {
+            scope.spawn(|| run(&mut first, write));
+            let open_pipe = std::fs::File::options().write(true).open(&pipe).unwrap();
+            let written = second.execute(write);
+            drop(open_pipe);
+            written.unwrap();
+        });
+        assert_eq!(value(&mut second, "SELECT list(n ORDER BY n) FROM seen"), seen, "{setup}");
+    }
+}
+
+#[test]
+fn a_session_sees_the_objects_of_others_but_not_their_temporary_ones() {
+    let mut one = session("CREATE TABLE t AS SELECT 1 AS n; CREATE TEMP TABLE u AS SELECT 2 AS n");
+    let mut other = one.try_clone().unwrap();
+    run(&mut one, "CREATE MATERIALIZED VIEW a AS FROM t");
+    run(
+        &mut other,
+        "CREATE TABLE u AS SELECT 3 AS n; CREATE MATERIALIZED VIEW b AS FROM u; CREATE TABLE late AS SELECT 4 AS n",
+    );
+    run(
+        &mut one,
+        "CREATE MATERIALIZED VIEW c AS FROM late; INSERT INTO memory.main.u VALUES (5); INSERT INTO u VALUES (6)",
+    );
+    assert_eq!(
+        value(
+            &mut other,
+            "PRAGMA refresh('b'); SELECT list(n ORDER BY n) FROM (FROM a UNION ALL FROM b UNION ALL FROM c)"
+        ),
+        "[1, 3, 4, 5]"
+    );
+    assert_eq!(value(&mut other, "SELECT count(*) FROM openivm_views WHERE type = 3"), "0");
 }

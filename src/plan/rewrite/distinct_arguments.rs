@@ -1,4 +1,4 @@
-//! `count(DISTINCT x)` and its kin: count each value per group first, then aggregate the values that are there.
+//! `count(DISTINCT x)` and the like: count each value per group first, then aggregate the values that are there.
 //!
 //! Several of them, and plain aggregates beside them, meet again in one aggregate over a tagged union.
 

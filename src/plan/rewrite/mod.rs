@@ -1,4 +1,4 @@
-//! Rewrites that make a bound query fit to cut. Each keeps its rows and its columns.
+//! Rewrites that prepare a bound query for being cut into stages. Each keeps its rows and its columns.
 //!
 //! DuckDB's optimiser cannot do this for us: its plans depend on the data of the moment.
 

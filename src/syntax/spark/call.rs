@@ -10,8 +10,9 @@ use super::expression::pack;
 use super::functions::{AGGREGATES, CASTS, FIELDS, Row, SCALARS, UNITS, WINDOWS, is_among, lists};
 use super::literal::{integer_of, text_of};
 use super::scope::{Kind, Prefer};
-use super::{Parsed, Translator, excerpt, path, pattern};
-use crate::sql::literal;
+use super::{Translator, excerpt, path, pattern};
+use crate::quote::literal;
+use crate::syntax::cursor::Parsed;
 
 /// What `$(` and `$)` of a row stand for.
 type Brackets<'a> = [&'a str; 2];

@@ -3,7 +3,8 @@
 use sqlparser::ast::{ArrayElemTypeDef, DataType, ExactNumberInfo, TimezoneInfo};
 
 use super::scope::Kind;
-use super::{Parsed, Translator, literal};
+use super::{Translator, literal};
+use crate::syntax::cursor::Parsed;
 
 /// Spark's TIMESTAMP is an instant.
 pub const INSTANT: &str = "TIMESTAMP WITH TIME ZONE";

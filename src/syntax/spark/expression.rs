@@ -9,8 +9,9 @@ use super::cast::INSTANT;
 use super::functions::is_among;
 use super::interval::Length;
 use super::scope::Kind;
-use super::{Parsed, Translator, excerpt, literal, pattern};
-use crate::sql;
+use super::{Translator, excerpt, literal, pattern};
+use crate::quote;
+use crate::syntax::cursor::Parsed;
 
 fn not(negated: bool, test: String) -> String {
     if negated { format!("(NOT {test})") } else { test }
@@ -144,8 +145,8 @@ impl Translator<'_> {
             Value::Null => "NULL".to_owned(),
             Value::Boolean(value) => value.to_string(),
             Value::Number(text, _) => literal::number("", text).map_err(|what| self.refusal(what))?,
-            Value::SingleQuotedString(text) => sql::literal(text),
-            Value::HexStringLiteral(digits) => format!("unhex({})", sql::literal(digits)),
+            Value::SingleQuotedString(text) => quote::literal(text),
+            Value::HexStringLiteral(digits) => format!("unhex({})", quote::literal(digits)),
             _ => return self.refuse(excerpt(value)),
         })
     }
@@ -246,7 +247,7 @@ impl Translator<'_> {
                 match Length::of(length) {
                     Some(length) if length.has_time => format!("(CAST({date} AS {INSTANT}) {op} {interval})"),
                     Some(_) => format!("CAST({date} {op} {interval} AS DATE)"),
-                    None => return self.refuse("the sum of a date and an interval that is no literal"),
+                    None => return self.refuse("the sum of a date and an interval that is not a literal"),
                 }
             }
             ((Timestamp | Interval, Interval), Plus | Minus)
@@ -339,7 +340,7 @@ impl Translator<'_> {
     }
 
     pub(super) fn field(&mut self, value: &str, field: &str) -> Parsed<String> {
-        let field = sql::literal(field);
+        let field = quote::literal(field);
         Ok(match self.kind(value)? {
             Kind::Array => {
                 format!("list_transform({value}, lambda openivm_item: struct_extract(openivm_item, {field}))")
@@ -352,5 +353,5 @@ impl Translator<'_> {
 
 /// A struct of named values.
 pub fn pack(fields: &[(String, String)]) -> String {
-    format!("struct_pack({})", sql::list(fields, |(name, value)| format!("{} := {value}", sql::identifier(name))))
+    format!("struct_pack({})", quote::list(fields, |(name, value)| format!("{} := {value}", quote::identifier(name))))
 }

@@ -6,8 +6,9 @@ use sqlparser::ast::{
 };
 
 use super::scope::Kind;
-use super::{Parsed, Translator, excerpt, name, path};
-use crate::sql::{list, literal};
+use super::{Translator, excerpt, name, path};
+use crate::quote::{list, literal};
+use crate::syntax::cursor::Parsed;
 
 /// The USING columns, which Spark's `*` puts first. `None` if the order of its columns is not known.
 pub type Leading = Option<Vec<String>>;

@@ -22,7 +22,7 @@ use std::fmt::Display;
 
 use sqlparser::ast::{Ident, ObjectName};
 
-use super::statement::Parsed;
+use super::cursor::Parsed;
 use super::{SyntaxError, is_common_name, is_keyword};
 
 /// What the translation needs to know of a database.
@@ -111,7 +111,7 @@ fn name(text: &str) -> String {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
         && (!is_keyword(text) || is_common_name(text))
         && !RESERVED.split(' ').any(|word| word.eq_ignore_ascii_case(text));
-    if is_plain { text.to_owned() } else { crate::sql::identifier(text) }
+    if is_plain { text.to_owned() } else { crate::quote::identifier(text) }
 }
 
 fn path(parts: &[String]) -> String {

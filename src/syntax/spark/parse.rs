@@ -8,8 +8,9 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
 
-use super::{DEEPEST, Parsed, SyntaxError, interval, literal};
+use super::{DEEPEST, SyntaxError, interval, literal};
 use crate::syntax::TokenKind;
+use crate::syntax::cursor::Parsed;
 use crate::syntax::lexer::{self, Rules};
 
 /// The longest come first. There is no `>>`, which would hide the ends of two types.

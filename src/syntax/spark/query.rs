@@ -9,8 +9,9 @@ use sqlparser::ast::{
 use super::expression::own_name;
 use super::from::Leading;
 use super::scope::Prefer;
-use super::{Parsed, Translator, excerpt, name, path};
-use crate::sql::list;
+use super::{Translator, excerpt, name, path};
+use crate::quote::list;
+use crate::syntax::cursor::Parsed;
 
 /// For a column without an alias: `sum(a + b)` is `sum_a_b`, as it is in DuckDB's dialect.
 fn generated_name(expr: &Expr) -> String {

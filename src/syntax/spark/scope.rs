@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Parsed, Translator, literal};
+use super::{Translator, literal};
+use crate::syntax::cursor::Parsed;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {

@@ -1,0 +1,15 @@
+//! Apply mode, in which `CREATE` brings an object up to date with its definition, and rehearsals, which only say what a
+//! script would do.
+//!
+//! A rehearsal is a transaction that is rolled back. It makes empty tables, and plain views in place of
+//! materialized ones, so that later statements bind.
+
+mod objects;
+mod rehearsal;
+mod tables;
+mod views;
+
+pub use objects::apply_object;
+pub use rehearsal::{passed_over, rehearsed, start_rehearsal};
+pub use tables::apply_table;
+pub use views::{apply_view, finish_applying};

@@ -1,0 +1,150 @@
+//! A listing of the databases' objects, each part of which is read when first needed.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::inputs::{Inputs, TableCopy};
+use super::object::{Definition, ObjectName, columns_of};
+use super::routines::Routine;
+use crate::db::{Author, Connection, DbResult, Queryable, TemporaryMacro};
+use crate::sql::identifier;
+use crate::syntax::{mentioned_names, tokens};
+
+#[derive(Debug)]
+struct Listed {
+    place: [String; 3],
+    /// `None` for a table.
+    view_sql: Option<String>,
+}
+
+/// A copy shares what was read so far.
+#[derive(Debug, Clone, Default)]
+pub struct Schema {
+    relations: Option<Arc<[Listed]>>,
+    routines: Option<Arc<[Routine]>>,
+    has_links: Option<bool>,
+}
+
+impl Schema {
+    pub fn forget_relations(&mut self) {
+        (self.relations, self.has_links) = (None, None);
+    }
+
+    /// Whether any table has a foreign key, or a trigger that is not ours.
+    pub fn has_links(&mut self, connection: &Connection) -> DbResult<bool> {
+        let query = "SELECT EXISTS (FROM duckdb_constraints() WHERE constraint_type = 'FOREIGN KEY')
+            OR EXISTS (FROM duckdb_triggers() WHERE NOT starts_with(trigger_name, 'openivm_'))";
+        let has_links = self.has_links.map_or_else(|| connection.one(query, &[]), Ok)?;
+        Ok(*self.has_links.insert(has_links))
+    }
+
+    fn relations(&mut self, connection: &Connection) -> DbResult<Arc<[Listed]>> {
+        if let Some(known) = &self.relations {
+            return Ok(known.clone());
+        }
+        let rows: Vec<(String, String, String, Option<String>)> = connection.all(
+            "SELECT database_name, schema_name, table_name, NULL FROM duckdb_tables()
+             WHERE NOT internal AND NOT (temporary AND starts_with(table_name, 'openivm_'))
+             UNION ALL SELECT database_name, schema_name, view_name, sql FROM duckdb_views() WHERE NOT internal",
+            &[],
+        )?;
+        let listed = rows
+            .into_iter()
+            .map(|(database, schema, name, view_sql)| Listed { place: [database, schema, name], view_sql });
+        Ok(self.relations.insert(listed.collect()).clone())
+    }
+
+    fn routines(&mut self, connection: &Connection) -> DbResult<Arc<[Routine]>> {
+        let read = || connection.written_by(Author::Listing, super::routines::all).map(Arc::from);
+        let known = self.routines.clone().map_or_else(read, Ok)?;
+        Ok(self.routines.insert(known).clone())
+    }
+
+    /// The database, schema and name of every table and view called `name`, and whether it is a table.
+    pub fn named(&mut self, connection: &Connection, name: &str) -> DbResult<Vec<([String; 3], bool)>> {
+        let all = self.relations(connection)?;
+        let matching = all.iter().filter(|listed| listed.place[2].eq_ignore_ascii_case(name));
+        Ok(matching.map(|listed| (listed.place.clone(), listed.view_sql.is_none())).collect())
+    }
+
+    pub fn view_sql(&mut self, connection: &Connection, place: &[String; 3]) -> DbResult<Option<String>> {
+        Ok(self
+            .relations(connection)?
+            .iter()
+            .find(|listed| listed.place == *place)
+            .and_then(|listed| listed.view_sql.clone()))
+    }
+
+    pub fn has_macros(&mut self, connection: &Connection) -> DbResult<bool> {
+        Ok(self.routines(connection)?.iter().any(|routine| routine.definition.kind == "MACRO"))
+    }
+
+    /// The names, in lower case, that a macro shares with another function.
+    pub fn shared_macro_names(&mut self, connection: &Connection) -> DbResult<Vec<String>> {
+        let all = self.routines(connection)?;
+        Ok(all.iter().filter(|routine| routine.is_namesake).map(|routine| routine.place[2].to_lowercase()).collect())
+    }
+
+    /// Those that hide another function.
+    pub fn temporary_macros(&mut self, connection: &Connection) -> DbResult<Vec<TemporaryMacro>> {
+        let statements = |Routine { place, definition, .. }: &Routine| {
+            let name = identifier(&place[2]);
+            TemporaryMacro {
+                drop: format!("DROP {} IF EXISTS temp.main.{name}", definition.kind_to_drop()),
+                create: format!("CREATE OR REPLACE TEMP MACRO {name}{}", definition.rest),
+            }
+        };
+        let all = self.routines(connection)?;
+        Ok(all.iter().filter(|routine| routine.is_namesake && routine.place[0] == "temp").map(statements).collect())
+    }
+
+    /// What `query` may use. `is_materialized` picks the views that count as tables. Macros and types, which take
+    /// long to list, are looked for only with `routines`.
+    pub fn inputs(
+        &mut self,
+        connection: &Connection,
+        home: &str,
+        query: &str,
+        routines: bool,
+        is_materialized: &dyn Fn(&[String; 3]) -> bool,
+    ) -> DbResult<Inputs> {
+        let mut inputs = Inputs { home: home.to_owned(), ..Inputs::default() };
+        let (mut wanted, mut seen) = (mentioned_names(query), BTreeSet::new());
+        let routines = if routines { self.routines(connection)? } else { Arc::default() };
+        while !wanted.is_empty() {
+            let first_new = inputs.definitions.len();
+            let is_wanted = |place: &[String; 3]| wanted.contains(&place[2].to_ascii_lowercase());
+            for listed in self.relations(connection)?.iter().filter(|listed| is_wanted(&listed.place)) {
+                let name = ObjectName::at(home, &listed.place);
+                match listed.view_sql.as_ref().filter(|_| !is_materialized(&listed.place)) {
+                    Some(sql) => inputs.definitions.push(view(name, sql)),
+                    None => inputs.tables.push(TableCopy {
+                        columns: columns_of(connection, &name.sql(home))?,
+                        name,
+                        stands_for: None,
+                    }),
+                }
+            }
+            let is_due =
+                |routine: &&Routine| if routine.is_implied { seen.is_empty() } else { is_wanted(&routine.place) };
+            let placed =
+                |found: &Routine| Definition { name: ObjectName::at(home, &found.place), ..found.definition.clone() };
+            inputs.definitions.extend(routines.iter().filter(is_due).map(placed));
+            seen.append(&mut wanted);
+            let mentioned = inputs.definitions[first_new..].iter().flat_map(|found| mentioned_names(&found.rest));
+            wanted = mentioned.filter(|name| !seen.contains(name)).collect();
+        }
+        inputs.tables.sort_by(|a, b| a.name.cmp(&b.name));
+        inputs.definitions.sort_by(|a, b| (&a.kind, &a.name).cmp(&(&b.kind, &b.name)));
+        Ok(inputs)
+    }
+}
+
+/// Takes `CREATE VIEW name (columns) AS query;` apart.
+fn view(name: ObjectName, sql: &str) -> Definition {
+    let sql = sql.trim_end().trim_end_matches(';');
+    let after = |words: &[&str]| tokens(sql).find(|token| token.is_any(words));
+    let rest = after(&["(", "as"]).map_or("", |token| &sql[token.start..]);
+    let body = after(&["as"]).map_or("", |token| &sql[token.end()..]);
+    Definition { name, kind: "VIEW".into(), rest: rest.to_owned(), bodies: vec![body.to_owned()] }
+}

@@ -1,0 +1,164 @@
+//! Where a database's registry is, and the way to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::databases::folder_of;
+use crate::catalog::unique_name;
+use crate::db::{Address, Connection, DbError, DbResult, Postgres, Queryable, Row, Value, params};
+use crate::sql::{identifier, literal, qualified};
+
+/// What our own attachments of a registry's file are called, before a number.
+const ATTACHED_AS: &str = "openivm_registry_";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Host {
+    /// The views' own database.
+    Home,
+    /// A DuckDB file; if relative, then to the database's folder.
+    File(String),
+    /// An address without its password.
+    Postgres(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Placement {
+    pub host: Host,
+    pub schema: String,
+}
+
+impl Default for Placement {
+    fn default() -> Self {
+        Self { host: Host::Home, schema: "main".to_owned() }
+    }
+}
+
+impl std::fmt::Display for Placement {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.host {
+            Host::Home => write!(f, "the schema {}", self.schema),
+            Host::File(name) | Host::Postgres(name) => write!(f, "the schema {} of {name}", self.schema),
+        }
+    }
+}
+
+/// What one session keeps of the registries that are elsewhere.
+#[derive(Default)]
+pub struct Remote {
+    /// By address.
+    servers: BTreeMap<String, Postgres>,
+    /// The databases whose outbox may hold something.
+    pub undelivered: BTreeSet<String>,
+}
+
+/// A registry that is ready for statements.
+pub struct Registry<'a> {
+    connection: &'a Connection,
+    /// Its schema, as SQL.
+    pub schema: String,
+    server: Option<&'a Postgres>,
+}
+
+/// The stored address, or the one in the setting if that is the same but for its password.
+pub(super) fn connect(connection: &Connection, stored: &str) -> DbResult<Postgres> {
+    let given = Address::parse(&connection.setting("openivm_metadata_catalog")?).and_then(DbResult::ok);
+    let given = given.filter(|given| given.without_password() == stored).map(Ok);
+    let damaged = || DbError::other("the stored address of the registry is damaged");
+    Postgres::connect(&given.or_else(|| Address::parse(stored)).ok_or_else(damaged)??)
+}
+
+pub(super) fn unreachable(error: DbError) -> DbError {
+    error.context("cannot reach the registry")
+}
+
+impl Queryable for Registry<'_> {
+    fn query(&self, sql: &str, parameters: &[Value]) -> DbResult<Vec<Row>> {
+        self.server.map_or_else(|| self.connection.query(sql, parameters), |server| server.query(sql, parameters))
+    }
+}
+
+impl Registry<'_> {
+    pub fn table(&self, name: &str) -> String {
+        format!("{}.{name}", self.schema)
+    }
+
+    /// All or none. For a registry in another database, while no transaction is open.
+    pub fn commit(&self, statements: &[String]) -> DbResult<()> {
+        if let Some(server) = self.server {
+            return server.run(&statements.join(";\n"));
+        }
+        self.connection.begin_or_commit("BEGIN")?;
+        let written = statements.iter().try_for_each(|statement| self.connection.execute(statement).map(drop));
+        // A failed commit has already ended the transaction.
+        written
+            .and_then(|()| self.connection.begin_or_commit("COMMIT"))
+            .inspect_err(|_| drop(self.connection.roll_back("ROLLBACK")))
+    }
+
+    pub fn has_table(&self, table: &str) -> DbResult<bool> {
+        let name = self.table(table);
+        match self.server {
+            Some(server) => server.one("SELECT to_regclass($1) IS NOT NULL", &params![name]),
+            None => Ok(self.connection.describe(&format!("FROM {name}")).is_ok()),
+        }
+    }
+}
+
+/// The name under which a registry's file is attached, by the user or else by us.
+fn attach(connection: &Connection, home: &str, file: &str, may_create: bool) -> DbResult<String> {
+    let path = folder_of(connection, home)?.unwrap_or_default().join(file);
+    let real = path.canonicalize().ok();
+    let attached: Vec<(String, Option<String>)> =
+        connection.all("SELECT database_name, path FROM duckdb_databases()", &[])?;
+    let is_it =
+        |own: &Option<String>| real.is_some() && own.as_ref().and_then(|own| std::fs::canonicalize(own).ok()) == real;
+    if let Some((name, _)) = attached.iter().find(|(_, own)| is_it(own)) {
+        return Ok(name.clone());
+    }
+    if real.is_none() && !may_create {
+        return Err(DbError::other(format!("{} does not exist", path.display())));
+    }
+    let name = unique_name(&format!("{ATTACHED_AS}1"), |name| attached.iter().any(|(taken, _)| taken == name));
+    connection.execute(&format!(
+        "ATTACH {} AS {} (TYPE duckdb)",
+        literal(&path.to_string_lossy()),
+        identifier(&name)
+    ))?;
+    Ok(name)
+}
+
+/// Lets go of the registries' files, since DuckDB attaches a file only once.
+pub fn detach_registries(connection: &Connection) -> DbResult<()> {
+    let ours = "SELECT database_name FROM duckdb_databases() WHERE starts_with(database_name, $1)";
+    let detach = |name: &String| connection.execute(&format!("DETACH {}", identifier(name))).map(drop);
+    connection.all::<String>(ours, &params![ATTACHED_AS])?.iter().try_for_each(detach)
+}
+
+impl Remote {
+    /// Only with `may_create` is a missing file no error.
+    pub(in crate::catalog) fn open<'a>(
+        &'a mut self,
+        connection: &'a Connection,
+        home: &str,
+        place: &Placement,
+        may_create: bool,
+    ) -> DbResult<Registry<'a>> {
+        let database = match &place.host {
+            Host::Home => home.to_owned(),
+            Host::File(file) => attach(connection, home, file, may_create)?,
+            Host::Postgres(address) => {
+                // The server may have been restarted since.
+                if self.servers.get(address).is_none_or(|server| server.run("").is_err()) {
+                    self.servers.insert(address.clone(), connect(connection, address)?);
+                }
+                return Ok(Registry {
+                    connection,
+                    schema: identifier(&place.schema),
+                    server: self.servers.get(address),
+                });
+            }
+        };
+        Ok(Registry { connection, schema: qualified(&[&database, &place.schema]), server: None })
+    }
+}

@@ -1,0 +1,126 @@
+//! The views, tracked tables and triggers of all attached databases, at one moment.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::property::{Note, OPTIONS_OF, Property};
+use super::schedule::Schedule;
+use super::table::TrackedTable;
+use super::trigger::Trigger;
+use super::view::{Id, View};
+use crate::bind::ObjectName;
+use crate::syntax::Name;
+
+/// What a registry says of how its views are to be refreshed.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Controls {
+    pub schedules: BTreeMap<String, Schedule>,
+    /// A view's key, a mode and a script.
+    pub hooks: Vec<(String, String, String)>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Catalog {
+    /// Differs between any two catalogs whose contents may differ.
+    pub revision: u64,
+    /// The databases that have system tables, with their properties.
+    pub(super) homes: BTreeMap<String, BTreeMap<String, String>>,
+    pub views: Vec<Arc<View>>,
+    pub tables: Vec<TrackedTable>,
+    pub triggers: Vec<Trigger>,
+    /// The templates of jobs, by database and name in lower case.
+    pub(super) templates: BTreeMap<Id, String>,
+    /// By database. They are read when first needed, since a registry elsewhere may be out of reach.
+    pub(super) controls: BTreeMap<String, Controls>,
+}
+
+pub(super) fn next_revision() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Ordering::Relaxed) + 1
+}
+
+impl Catalog {
+    pub fn homes(&self) -> impl Iterator<Item = &str> {
+        self.homes.keys().map(String::as_str)
+    }
+
+    pub fn property(&self, home: &str, property: Property) -> Option<&str> {
+        self.homes.get(home)?.get(&property.key()).map(String::as_str)
+    }
+
+    pub fn note(&self, view: &View, note: Note) -> Option<&str> {
+        self.property(&view.home, Property::Note(note, &view.key))
+    }
+
+    /// Each with its database.
+    pub fn tables_with_options(&self) -> Vec<(String, ObjectName)> {
+        let all = self.homes.iter().flat_map(|(home, properties)| properties.keys().map(move |key| (home, key)));
+        let table = |(home, key): (&String, &String)| {
+            let name = Name::parse(key.strip_prefix(OPTIONS_OF)?);
+            Some((home.clone(), ObjectName::new(home, home, name.qualifiers().first()?, name.last())))
+        };
+        all.filter_map(table).collect()
+    }
+
+    pub fn template(&self, home: &str, name: &str) -> Option<&str> {
+        self.templates.get(&(home.to_owned(), name.trim().to_lowercase())).map(String::as_str)
+    }
+
+    pub fn trigger(&self, name: &str) -> Option<&Trigger> {
+        self.triggers.iter().find(|trigger| trigger.name.eq_ignore_ascii_case(name))
+    }
+
+    pub fn triggers_on(&self, view: &View) -> Vec<Trigger> {
+        self.triggers.iter().filter(|trigger| view.is_at(&trigger.home, &trigger.table)).cloned().collect()
+    }
+
+    fn views_where(&self, test: impl Fn(&View) -> bool) -> Vec<Arc<View>> {
+        self.views.iter().filter(|view| test(view)).cloned().collect()
+    }
+
+    /// The view that `name` means to a view in the database `home`.
+    pub fn view_at(&self, home: &str, name: &ObjectName) -> Option<&Arc<View>> {
+        self.views.iter().find(|view| view.is_at(home, name))
+    }
+
+    /// The same view, as it is now.
+    pub fn current(&self, view: &View) -> Option<Arc<View>> {
+        self.views.iter().find(|known| known.is(view)).cloned()
+    }
+
+    pub fn table(&self, home: &str, name: &ObjectName) -> Option<&TrackedTable> {
+        self.tables.iter().find(|table| table.home == home && table.name.is(name))
+    }
+
+    /// The tables in whose changes a view or a trigger has a cursor.
+    pub fn followed_by(&self, (home, key): &Id) -> Vec<TrackedTable> {
+        self.tables.iter().filter(|table| table.home == *home && table.cursors.contains_key(key)).cloned().collect()
+    }
+
+    pub fn readers(&self, table: &TrackedTable) -> Vec<Arc<View>> {
+        self.views_where(|view| view.home == table.home && table.cursors.contains_key(&view.key))
+    }
+
+    /// The partial views that share a table.
+    pub fn writers(&self, home: &str, table: &ObjectName) -> Vec<Arc<View>> {
+        self.views_where(|view| view.home == home && view.sink().is_some_and(|sink| sink.is(table)))
+    }
+
+    pub fn dependants(&self, view: &View) -> Vec<Arc<View>> {
+        self.views_where(|other| other.reads(view))
+    }
+
+    pub fn upstream(&self, view: &View) -> Vec<Arc<View>> {
+        view.definition.sources.iter().filter_map(|source| self.view_at(&view.home, &source.name)).cloned().collect()
+    }
+
+    /// The views that must be refreshed before this one: those that it reads, and those that write a sink that it reads.
+    pub fn feeding(&self, view: &View) -> Vec<Arc<View>> {
+        self.views_where(|other| view.is_fed_by(other))
+    }
+
+    pub fn fed_by(&self, view: &View) -> Vec<Arc<View>> {
+        self.views_where(|other| other.is_fed_by(view))
+    }
+}

@@ -1,0 +1,108 @@
+//! Stores and removes views.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::clock::now;
+use super::format::to_json;
+use super::property::NOTES;
+use super::store::Store;
+use super::table::TrackedTable;
+use super::view::View;
+use crate::db::{DbResult, Value, params};
+use crate::sql::list;
+use crate::syntax::normalise;
+
+impl Store<'_> {
+    /// Stores a view. `labels` are the descriptive columns of `openivm_views` to set, with their values.
+    pub fn save_view(&mut self, view: View, labels: &[(&str, Value)]) -> DbResult<Arc<View>> {
+        let View { home, key, name, definition, rebuild_reason, plan_json, .. } = &view;
+        let row = params![key, &name.schema, &name.name, rebuild_reason.as_ref(), to_json(definition), &**plan_json];
+        self.write(home, "openivm_plans", "DELETE FROM # WHERE view_name = $1", &row)?;
+        self.write(home, "openivm_plans", "INSERT INTO # VALUES ($1, $2, $3, $4, $5, $6)", &row)?;
+        self.register_view(&view, labels, self.current(&view).is_some())?;
+        let (view, views) = (Arc::new(view), &mut self.edit().views);
+        match views.iter_mut().find(|known| known.is(&view)) {
+            Some(known) => *known = view.clone(),
+            None => views.push(view.clone()),
+        }
+        Ok(view)
+    }
+
+    /// Fills an empty registry with what the data's side knows: no labels, schedules, hooks or history.
+    pub fn register_views_anew(&mut self, home: &str) -> DbResult<()> {
+        self.views
+            .clone()
+            .iter()
+            .filter(|view| view.home == home)
+            .try_for_each(|view| self.register_view(view, &[], false))
+    }
+
+    fn register_view(&mut self, view: &View, labels: &[(&str, Value)], is_registered: bool) -> DbResult<()> {
+        let View { home, key, name, definition, .. } = view;
+        let options: BTreeMap<&String, &String> = definition.options.iter().map(|(key, value)| (key, value)).collect();
+        let source_names: Vec<String> = definition.sources.iter().map(|source| source.name.to_string()).collect();
+        let mut columns: Vec<(&str, Value)> = vec![
+            ("view_name", key.into()),
+            ("view_sql_name", (&name.name).into()),
+            ("view_catalog", home.into()),
+            ("view_schema", (&name.schema).into()),
+            ("sql_string", normalise(&definition.query).into()),
+            ("sql_as_typed", definition.as_typed().into()),
+            ("type", u16::from(definition.refresh_type.code()).into()),
+            ("source_tables_json", to_json(&source_names).into()),
+            ("options_json", to_json(&options).into()),
+            ("full_refresh_reason", definition.full_refresh.as_ref().into()),
+        ];
+        columns.extend(labels.iter().cloned());
+        columns.extend((!labels.is_empty()).then(|| ("last_update", now(self.connection).into())));
+        let (names, values): (Vec<&str>, Vec<Value>) = columns.into_iter().unzip();
+        let statement = match is_registered {
+            true => format!(
+                "UPDATE # SET {} WHERE view_name = $1",
+                list((1..).zip(&names).skip(1), |(n, name)| format!("{name} = ${n}"))
+            ),
+            false => {
+                format!("INSERT INTO # ({}) VALUES ({})", names.join(", "), list(1..=names.len(), |n| format!("${n}")))
+            }
+        };
+        self.write_registry(home, "openivm_views", &statement, &values)?;
+        let edges = "openivm_mv_dependencies";
+        self.write_registry(home, edges, "DELETE FROM # WHERE child_view = $1", &params![key])?;
+        let parents = self.upstream(view).into_iter().filter(|parent| parent.home == *home);
+        parents.into_iter().try_for_each(|parent| {
+            self.write_registry(home, edges, "INSERT INTO # VALUES ($1, $2)", &params![&parent.key, key])
+        })
+    }
+
+    pub fn remove_view(&mut self, view: &View) -> DbResult<()> {
+        let (home, key, delete) = (&view.home, params![&view.key], "DELETE FROM # WHERE view_name = $1");
+        for table in ["openivm_plans", "openivm_changes", "openivm_consumers"] {
+            self.write(home, table, delete, &key)?;
+        }
+        for table in ["openivm_views", "openivm_refresh_hooks", "openivm_refresh_history", "openivm_refresh_profile"] {
+            self.write_registry(home, table, delete, &key)?;
+        }
+        self.write_registry(
+            home,
+            "openivm_mv_dependencies",
+            "DELETE FROM # WHERE $1 IN (parent_view, child_view)",
+            &key,
+        )?;
+        NOTES.iter().try_for_each(|(note, _)| self.set_note(view, *note, None))?;
+        let catalog = self.edit();
+        catalog.controls.remove(home);
+        catalog.views.retain(|known| !known.is(view));
+        Ok(())
+    }
+
+    pub fn mark_for_rebuild(&mut self, view: &View, reason: &str) -> DbResult<Arc<View>> {
+        let mut marked = view.clone();
+        marked.rebuild_reason.get_or_insert_with(|| reason.to_owned());
+        self.save_view(marked, &[])
+    }
+
+    pub fn mark_readers_for_rebuild(&mut self, table: &TrackedTable, reason: &str) -> DbResult<()> {
+        self.readers(table).iter().try_for_each(|view| self.mark_for_rebuild(view, reason).map(drop))
+    }
+}

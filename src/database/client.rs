@@ -1,0 +1,114 @@
+//! What a session keeps for its user between statements, and what it tells them.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::names::SearchPath;
+use super::transaction::Transaction;
+use crate::catalog::{Id, Lease, Remote, Time};
+use crate::db::Connection;
+use crate::error::{Notice, Result};
+use crate::settings::{self, CreateMode, InputDialect};
+use crate::syntax::Write;
+
+#[derive(Default)]
+pub struct Client {
+    pub notices: Vec<Notice>,
+    pub activity: Activity,
+    /// Whether anyone will see a refresh's diff, or a notice about a stale view.
+    pub has_audience: bool,
+    /// The program and arguments that get the jobs which are not SQL.
+    pub job_runner: Vec<String>,
+    /// The prepared statements that write, by name.
+    pub prepared: HashMap<String, Write>,
+    pub search_path: Option<SearchPath>,
+    pub has_temporary_objects: bool,
+    pub may_have_temporary_macros: bool,
+    pub told_of_switches: bool,
+    pub refreshes: u64,
+    /// The views whose hooks it is running, and the triggers whose jobs. Neither can set itself off.
+    pub running: Vec<Id>,
+    /// The views that the user's transaction broke, and must mend before it commits.
+    pub must_check_at_commit: Vec<Id>,
+    /// The views that changed in a transaction, whose sinks deliver when it commits.
+    pub to_deliver: Vec<Id>,
+    /// The triggers that were fired in a transaction, whose jobs go to the job runner when it commits.
+    pub to_fire: Vec<String>,
+    pub applying: Applying,
+    /// Leases that must still be held when a transaction commits.
+    pub leases: Vec<Lease>,
+    /// What the clock says to all the views of the refresh under way.
+    pub instant: Option<Time>,
+    pub remote: Remote,
+}
+
+/// The state of a script that runs in apply mode, or is rehearsed.
+#[derive(Default)]
+pub struct Applying {
+    pub is_rehearsal: bool,
+    /// Views that no longer fit a replaced one. Their own new definitions may be still to come.
+    pub left_broken: Vec<Id>,
+    /// Those that were reported as rebuilt with a view that they read.
+    pub taken_along: Vec<Id>,
+}
+
+/// What a session is busy with, for another thread to show.
+#[derive(Clone, Default)]
+pub struct Activity(Arc<Mutex<String>>);
+
+impl Activity {
+    pub fn set(&self, text: String) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = text;
+    }
+
+    pub fn get(&self) -> String {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+/// What was done to an object, or in a rehearsal would be.
+pub struct Action {
+    pub subject: String,
+    pub verb: String,
+    pub detail: Option<String>,
+}
+
+impl Transaction<'_> {
+    pub fn note(&mut self, text: String) {
+        self.client.notices.push(Notice::Note(text));
+    }
+
+    pub fn warn(&mut self, text: String) {
+        self.client.notices.push(Notice::Warning(text));
+    }
+
+    /// Whether `CREATE` brings an object that exists up to date. In a hook or a job it never does.
+    pub fn applies(&self) -> Result<bool> {
+        Ok(self.client.running.is_empty() && settings::CREATE_MODE.get(self.connection)? == CreateMode::Apply)
+    }
+
+    /// A hook is DuckDB's SQL, whichever session sets it off.
+    pub fn reads_spark(&self) -> bool {
+        self.client.reads_spark(self.connection)
+    }
+
+    pub fn is_rehearsing(&self) -> bool {
+        self.client.applying.is_rehearsal
+    }
+
+    pub fn action(&self, subject: String, verb: &str, detail: Option<String>) -> Action {
+        let verb =
+            if self.is_rehearsing() && verb != "unchanged" { format!("would be {verb}") } else { verb.to_owned() };
+        Action { subject, verb, detail }
+    }
+
+    pub fn acted(&self, subject: String, verb: &str, detail: Option<String>) -> Vec<Action> {
+        vec![self.action(subject, verb, detail)]
+    }
+}
+
+impl Client {
+    pub fn reads_spark(&self, connection: &Connection) -> bool {
+        self.running.is_empty()
+            && settings::INPUT_DIALECT.get(connection).is_ok_and(|dialect| dialect == InputDialect::Spark)
+    }
+}

@@ -1,0 +1,18 @@
+//! What the sessions of a database share, and the [`Transaction`] through which each of them works.
+
+mod caches;
+mod client;
+mod conflict;
+mod lock;
+mod names;
+mod open;
+mod script;
+mod shared;
+mod transaction;
+
+pub use client::{Action, Activity, Client};
+pub use lock::locked;
+pub use names::{Place, search_path_of};
+pub use script::{run_stored_script, statements};
+pub use shared::{CHECKPOINTED, Database, Workbench};
+pub use transaction::{Transaction, TransactionState, TransactionStatus, with_stack};

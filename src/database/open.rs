@@ -1,0 +1,39 @@
+//! The checks and messages of opening a database file.
+
+use std::path::Path;
+
+use crate::db::DbError;
+use crate::error::{Error, Result};
+
+/// DuckDB would open a CSV or Parquet file as a database in memory, where views would be lost without a word.
+pub fn check_file(path: &Path, read_only: bool) -> Result<()> {
+    use std::io::Read;
+    let (name, mut header) = (path.display(), [0; 12]);
+    match std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut header)) {
+        Ok(()) if header.ends_with(b"DUCK") => Ok(()),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound && read_only => {
+            Err(Error::new(format!("the database {name} does not exist")))
+        }
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+            match path.extension().and_then(|extension| extension.to_str()) {
+                Some("sql" | "csv" | "tsv" | "json" | "parquet") => Err(Error::new(format!(
+                    "{name} does not exist, and its name is that of a script or a data file: no database was created"
+                ))),
+                _ => Ok(()),
+            }
+        }
+        Err(error) if error.kind() != std::io::ErrorKind::UnexpectedEof => {
+            Err(Error::new(format!("cannot open {name}: {error}")))
+        }
+        _ => Err(Error::new(format!("{name} is not a DuckDB database"))),
+    }
+}
+
+pub fn opening_error(path: &Path, error: DbError) -> Error {
+    let name = path.display();
+    if !error.message.contains("Could not set lock") {
+        return Error::from(error).context(format_args!("cannot open {name}"));
+    }
+    let holder = error.message.split_once("is held in ").and_then(|(_, rest)| rest.split_inclusive(')').next());
+    Error::locked(format!("{name} is locked by {}", holder.unwrap_or("another process")))
+}

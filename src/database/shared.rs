@@ -1,0 +1,175 @@
+//! A database that is open: the DuckDB instance, the write lock, and the latest snapshot.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+
+use super::caches::Snapshot;
+use super::lock::{WriteLock, locked};
+use super::open::{check_file, opening_error};
+use super::transaction::with_stack;
+use crate::bind::Inputs;
+use crate::catalog::{Catalog, Id, replace_property_values};
+use crate::db::{Connection, DbResult, Instance, Queryable, Scratch};
+use crate::error::{Error, Result};
+use crate::settings;
+use crate::sql::identifier;
+
+/// A file's lock does not keep out its own process, so a second opening must share the first one's instance.
+static OPEN_FILES: Mutex<Vec<(PathBuf, Weak<Shared>)>> = Mutex::new(Vec::new());
+
+/// The value of [`Note::Index`](crate::catalog::Note::Index) once the log holds no change of the index.
+pub const CHECKPOINTED: &str = "checkpointed";
+
+/// A DuckDB database that can have materialized views. It stays open until its last clone and session are dropped.
+///
+/// Give each thread its own session, with [`Database::connect`]. Their writes and refreshes take turns, and a
+/// transaction keeps its turn from its first write to its end. Reads never wait.
+#[derive(Clone)]
+pub struct Database(pub(crate) Arc<Shared>);
+
+/// The scratch database of the last query that was matched with views, which takes longer to start than the match.
+pub struct Workbench(pub Inputs, pub BTreeMap<String, String>, pub Scratch);
+
+pub struct Shared {
+    pub instance: Arc<Instance>,
+    read_only: bool,
+    path: Option<PathBuf>,
+    /// Tells this opening from every other one.
+    pub opening: String,
+    /// The databases in which an index changed.
+    changed_indexes: Mutex<BTreeSet<String>>,
+    pub(super) write_lock: Arc<WriteLock>,
+    /// Only the holder of the write lock gives it a new version.
+    pub(super) latest: Mutex<Snapshot>,
+    pub workbench: Mutex<Option<Workbench>>,
+    /// The triggers whose jobs are running, in any session.
+    pub running_triggers: Mutex<Vec<Id>>,
+    /// Keeps deliveries to files and registries in order. Its holder must not wait for the write lock.
+    pub delivery: Mutex<()>,
+}
+
+impl Database {
+    /// Opens a database file, which is created if it does not exist.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_file(path.as_ref(), false)
+    }
+
+    /// Opens a database file for queries only. Other processes may read it too.
+    pub fn open_read_only(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_file(path.as_ref(), true)
+    }
+
+    /// Opens a database that is lost when it closes.
+    pub fn open_in_memory() -> Result<Self> {
+        Self::start(Instance::open(":memory:", false)?, None, false)
+    }
+
+    fn open_file(path: &Path, read_only: bool) -> Result<Self> {
+        let mut open = locked(&OPEN_FILES);
+        open.retain(|(_, shared)| shared.strong_count() > 0);
+        let (name, canonical) = (path.display(), || path.canonicalize().unwrap_or_else(|_| path.to_owned()));
+        if let Some(shared) =
+            open.iter().find(|(known, _)| *known == canonical()).and_then(|(_, shared)| shared.upgrade())
+        {
+            return match shared.read_only == read_only {
+                true => Ok(Self(shared)),
+                false => Err(Error::new(format!("{name} is already open in this process, with another access mode"))),
+            };
+        }
+        check_file(path, read_only)?;
+        let text = path.to_str().ok_or_else(|| Error::new(format!("the path {name} is not valid Unicode")))?;
+        let instance = Instance::open(text, read_only).map_err(|error| opening_error(path, error))?;
+        let database = Self::start(instance, Some(path), read_only)?;
+        open.push((canonical(), Arc::downgrade(&database.0)));
+        Ok(database)
+    }
+
+    fn start(instance: Instance, path: Option<&Path>, read_only: bool) -> Result<Self> {
+        let instance = Arc::new(instance);
+        let connection = Connection::new(&instance)?;
+        settings::register(&connection)?;
+        connection.avoid_row_id_joins()?;
+        // This refuses a file that a newer release wrote, before anything can write to it.
+        let catalog = Some(Arc::new(with_stack(|| Catalog::load(&connection))?));
+        let shared = Shared {
+            opening: connection.one("SELECT uuid()::VARCHAR", &[])?,
+            changed_indexes: Mutex::default(),
+            instance,
+            read_only,
+            path: path.map(Path::to_owned),
+            write_lock: Arc::default(),
+            latest: Mutex::new(Snapshot { catalog, ..Snapshot::default() }),
+            workbench: Mutex::default(),
+            running_triggers: Mutex::default(),
+            delivery: Mutex::default(),
+        };
+        // A log is left only by a process that was killed. Unlike the checkpoint on closing, this one keeps its
+        // entries for the user's own indexes.
+        if !read_only && shared.logged_bytes() > 0 {
+            connection.as_user(|user| user.execute("CHECKPOINT"))?;
+        }
+        Ok(Self(Arc::new(shared)))
+    }
+}
+
+impl Shared {
+    pub fn is_read_only(&self) -> bool {
+        self.read_only
+    }
+
+    pub fn checkpoint_on_close(&self, home: &str) {
+        locked(&self.changed_indexes).insert(home.to_owned());
+    }
+
+    fn note_indexes_checkpointed(&self, home: &str) -> DbResult<()> {
+        let connection = Connection::new(&self.instance)?;
+        connection.execute(&format!("CHECKPOINT {}", identifier(home)))?;
+        replace_property_values(&connection, home, &self.opening, CHECKPOINTED)
+    }
+
+    /// The size of the write-ahead log.
+    fn logged_bytes(&self) -> u64 {
+        self.path
+            .as_ref()
+            .and_then(|path| std::fs::metadata(format!("{}.wal", path.display())).ok())
+            .map_or(0, |log| log.len())
+    }
+
+    /// Runs `commit`. Whichever commit takes the write-ahead log past a threshold checkpoints the whole database, and
+    /// the log is mostly others'. Ours do so only for what they log themselves, until the log is four times that long.
+    pub(super) fn sparing_checkpoints(
+        &self,
+        connection: &Connection,
+        commit: impl FnOnce() -> DbResult<()>,
+    ) -> DbResult<()> {
+        const SETTING: &str = "checkpoint_threshold";
+        let (is_default, logged_before) = (connection.setting(SETTING)? == "16.0 MiB", self.logged_bytes());
+        let threshold = 16 + (logged_before >> 20).min(48);
+        let raised = is_default && connection.set(SETTING, &format!("{threshold} MiB")).is_ok();
+        let committed = commit();
+        if raised {
+            // The outcome of the commit is what the caller must learn.
+            connection.set(SETTING, "16 MiB").ok();
+        }
+        // DuckDB sizes a commit without its long strings, and would leave their checkpoint to the next one.
+        if committed.is_ok() && is_default && self.logged_bytes() >= logged_before + (16 << 20) {
+            let opened = "SELECT arg_min(database_name, database_oid) FROM duckdb_databases() WHERE NOT internal";
+            // Another transaction can stand in its way. The commit holds either way.
+            connection
+                .one(opened, &[])
+                .and_then(|name: String| connection.execute(&format!("CHECKPOINT {}", identifier(&name))))
+                .ok();
+        }
+        committed
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        for home in locked(&self.changed_indexes).iter() {
+            // After a failure the indexes are built again, which costs only time.
+            self.note_indexes_checkpointed(home).ok();
+        }
+    }
+}

@@ -1,0 +1,278 @@
+//! The C calls of one connection: statements, settings and interruption.
+
+use std::ffi::{CString, c_char};
+use std::ptr::{null, null_mut};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+
+use libduckdb_sys::v2 as c;
+
+use super::error::{DbError, DbResult, ErrorClass};
+use super::handle::{
+    Borrowed, ErrorSlot, Factory, Owned, Schema, Statement, ValueHandle, call, copy_text, output, value_text,
+};
+use super::instance::Instance;
+use super::result::Results;
+use super::types::Field;
+use super::value::Value;
+
+/// The optimizers that read a table's other columns late, through a join on `rowid`.
+pub const ROW_ID_OPTIMIZERS: &str = "late_materialization,top_n_window_elimination";
+
+pub struct Link {
+    shared: Arc<Shared>,
+    /// A connection runs one statement at a time, so no two threads may share it.
+    _not_sync: std::marker::PhantomData<std::cell::Cell<()>>,
+}
+
+struct Shared {
+    // The handle is dropped before the instance that it points into.
+    handle: Owned<'static, c::_duckdb_v2_connection>,
+    /// Carries an interrupt that came between two of the statements which one user statement became.
+    interrupted: AtomicBool,
+    instance: Arc<Instance>,
+}
+
+// SAFETY: DuckDB does not tie a connection to the thread that made it.
+unsafe impl Send for Shared {}
+// SAFETY: other threads reach the handle only through `Interrupter`, whose calls DuckDB allows from any thread.
+unsafe impl Sync for Shared {}
+
+/// Cancels a session's work from another thread. It does not keep the database open.
+#[derive(Debug, Clone)]
+pub struct Interrupter(Weak<Shared>);
+
+impl Interrupter {
+    /// Makes the running statement fail with [`ErrorClass::Interrupt`], also while it waits for the write lock.
+    pub fn interrupt(&self) {
+        if let Some(shared) = self.0.upgrade() {
+            shared.interrupted.store(true, Ordering::SeqCst);
+            // SAFETY: `shared` keeps the connection alive.
+            unsafe { c::duckdb_v2_connection_interrupt(shared.handle.raw, null_mut()) };
+        }
+    }
+
+    /// How far the running statement has come, from 0 to 100, where DuckDB can tell.
+    pub(crate) fn percent_done(&self) -> Option<f64> {
+        let shared = self.0.upgrade()?;
+        let (mut done, mut total) = (0, 0);
+        // SAFETY: `shared` keeps the connection alive.
+        let percent = output(-1.0, |percent, error| unsafe {
+            c::duckdb_v2_connection_progress_get(shared.handle.raw, percent, &mut done, &mut total, error)
+        });
+        percent.ok().filter(|percent| *percent >= 0.0)
+    }
+}
+
+/// The parameters that a statement names, with their values.
+pub(super) struct Arguments<'a> {
+    names: Vec<String>,
+    values: Vec<ValueHandle<'a>>,
+}
+
+impl Arguments<'_> {
+    /// Calls `execute` with the names, the values and their number.
+    pub fn pass<T>(
+        &self,
+        execute: impl FnOnce(*const c::duckdb_v2_str, *const c::duckdb_v2_value_handle, u64) -> T,
+    ) -> T {
+        let names: Vec<c::duckdb_v2_str> = self.names.iter().map(|name| name.as_str().into()).collect();
+        let values: Vec<_> = self.values.iter().map(|value| value.raw).collect();
+        if values.is_empty() {
+            execute(null(), null(), 0)
+        } else {
+            execute(names.as_ptr(), values.as_ptr(), values.len() as u64)
+        }
+    }
+}
+
+impl Link {
+    pub fn new(instance: &Arc<Instance>) -> DbResult<Self> {
+        // SAFETY: the instance is live, and `Shared` keeps it so.
+        let handle = Owned::new(c::duckdb_v2_connection_destroy, |out, error| unsafe {
+            c::duckdb_v2_connection_create(instance.handle.raw, out, error)
+        })?;
+        let shared = Shared { handle, interrupted: AtomicBool::new(false), instance: instance.clone() };
+        let link = Self { shared: Arc::new(shared), _not_sync: std::marker::PhantomData };
+        link.set("errors_as_json", "true").map(|()| link)
+    }
+
+    pub(super) fn raw(&self) -> c::duckdb_v2_connection_handle {
+        self.shared.handle.raw
+    }
+
+    pub(super) fn factory(&self) -> DbResult<Factory<'_>> {
+        // SAFETY: the connection is live, and owns its factory.
+        Borrowed::new(|out, error| unsafe { c::duckdb_v2_connection_get_factory(self.raw(), out, error) })
+    }
+
+    pub fn interrupter(&self) -> Interrupter {
+        Interrupter(Arc::downgrade(&self.shared))
+    }
+
+    /// Fails once for an interrupt that no statement has met yet.
+    pub fn check_interrupt(&self) -> DbResult<()> {
+        if self.shared.interrupted.swap(false, Ordering::SeqCst) { Err(DbError::interrupted()) } else { Ok(()) }
+    }
+
+    pub fn forget_interrupt(&self) {
+        self.shared.interrupted.store(false, Ordering::SeqCst);
+    }
+
+    pub(super) fn parse(&self, sql: &str) -> DbResult<Statement<'_>> {
+        let text = CString::new(sql).map_err(|error| DbError {
+            position: Some(error.nul_position()),
+            ..DbError::parse("Parser Error: the statement holds a NUL character")
+        })?;
+        type FirstRelease = unsafe extern "C" fn(
+            c::duckdb_v2_connection_handle,
+            *const c_char,
+            *mut c::duckdb_v2_statement_iterator_handle,
+            ErrorSlot,
+        ) -> c::DUCKDB_V2_ERROR;
+        // SAFETY: the connection is live, and the text outlives the iterator. This is the one function whose signature
+        // differs between the releases: 2.0.1 added its third parameter.
+        let statements = Owned::new(c::duckdb_v2_statement_iterator_destroy, |out, error| unsafe {
+            if self.shared.instance.is_first_release {
+                let parse = std::mem::transmute::<*const (), FirstRelease>(c::duckdb_v2_parse_sql as *const ());
+                return parse(self.raw(), text.as_ptr(), out, error);
+            }
+            c::duckdb_v2_parse_sql(self.raw(), text.as_ptr(), false, out, error)
+        })?;
+        let next = || {
+            // SAFETY: the iterator is live.
+            Owned::new(c::duckdb_v2_sql_statement_destroy, |out, error| unsafe {
+                c::duckdb_v2_statement_iterator_next(statements.raw, out, error)
+            })
+        };
+        let first = next()?;
+        if first.raw.is_null() || !next()?.raw.is_null() {
+            return Err(DbError::parse("Parser Error: expected exactly one statement"));
+        }
+        Ok(first)
+    }
+
+    /// The names of a statement's parameters: `1`, `2` and so on for those that go by position.
+    pub(super) fn parameter_names(statement: &Statement) -> DbResult<Vec<String>> {
+        // SAFETY: the statement is live, and owns the names that it hands out.
+        unsafe {
+            let name = |index: u64| {
+                let name = output(c::duckdb_v2_str::default(), |out, error| {
+                    c::duckdb_v2_sql_statement_get_parameter_name(statement.raw, index, out, error)
+                });
+                name.map(|name| copy_text(name))
+            };
+            let count =
+                output(0, |out, error| c::duckdb_v2_sql_statement_get_parameter_count(statement.raw, out, error))?;
+            (0..count).map(name).collect()
+        }
+    }
+
+    /// A statement need not use all the parameters, so each piece of one that was taken apart can be given them all.
+    pub(super) fn arguments(&self, statement: &Statement, parameters: &[Value]) -> DbResult<Arguments<'_>> {
+        let names = if parameters.is_empty() { Vec::new() } else { Self::parameter_names(statement)? };
+        let value = |name: &String| {
+            let given = name.parse::<usize>().ok().and_then(|number| parameters.get(number.checked_sub(1)?));
+            let missing =
+                || DbError::new(ErrorClass::InvalidInput, format!("no value was given for the parameter ${name}"));
+            self.factory()?.value(given.ok_or_else(missing)?)
+        };
+        Ok(Arguments { values: names.iter().map(value).collect::<DbResult<_>>()?, names })
+    }
+
+    /// Starts a statement. It has no lasting effect until its results are read to the end.
+    pub(super) fn start<'a>(&'a self, statement: &Statement<'a>, parameters: &[Value]) -> DbResult<Results<'a>> {
+        self.check_interrupt()?;
+        let arguments = self.arguments(statement, parameters)?;
+        // SAFETY: the connection and the statement are live, and DuckDB copies the arguments.
+        let result = Owned::new(c::duckdb_v2_result_destroy, |out, error| unsafe {
+            arguments.pass(|names, values, count| {
+                c::duckdb_v2_statement_execute(self.raw(), statement.raw, names, values, count, out, error)
+            })
+        })?;
+        Results::new(result, self.factory()?)
+    }
+
+    pub(super) fn bind(&self, statement: &Statement) -> DbResult<Vec<Field>> {
+        // SAFETY: the connection and the statement are live, and the schema of the parameters is optional.
+        let schema: Schema = Owned::new(c::duckdb_v2_schema_destroy, |out, error| unsafe {
+            c::duckdb_v2_statement_bind(self.raw(), statement.raw, out, null_mut(), error)
+        })?;
+        schema.fields()
+    }
+
+    pub fn check_syntax(&self, sql: &str) -> DbResult<()> {
+        self.parse(sql).map(drop)
+    }
+
+    /// How many parameters a statement has.
+    pub fn count_parameters(&self, sql: &str) -> DbResult<usize> {
+        Ok(Self::parameter_names(&self.parse(sql)?)?.len())
+    }
+
+    /// Turns off the rewrites by which DuckDB 2.0.0 itself joins on `rowid`, which corrupts memory. They are settings
+    /// of the whole instance, so this is due again after the user may have changed those.
+    pub fn avoid_row_id_joins(&self) -> DbResult<()> {
+        if !self.shared.instance.is_first_release {
+            return Ok(());
+        }
+        let disabled = self.setting("disabled_optimizers")?;
+        let mut names: Vec<&str> = disabled.split(',').filter(|name| !name.is_empty()).collect();
+        if ROW_ID_OPTIMIZERS.split(',').any(|name| !names.contains(&name)) {
+            names.push(ROW_ID_OPTIMIZERS);
+            self.set("disabled_optimizers", &names.join(","))?;
+        }
+        if self.setting_value("asof_loop_join_threshold")? != Value::Integer(0) {
+            self.set("asof_loop_join_threshold", "0")?;
+        }
+        Ok(())
+    }
+
+    fn config(&self) -> DbResult<Borrowed<'_, c::_duckdb_v2_config>> {
+        // SAFETY: the connection is live, and owns its configuration.
+        Borrowed::new(|out, error| unsafe { c::duckdb_v2_connection_get_config(self.raw(), out, error) })
+    }
+
+    fn option(&self, name: &str) -> DbResult<ValueHandle<'_>> {
+        let (config, mut scope) = (self.config()?, c::DUCKDB_V2_SETTING_SCOPE::DUCKDB_V2_SETTING_SCOPE_DEFAULT);
+        // SAFETY: the configuration is live, and the name outlives the call.
+        Owned::new(c::duckdb_v2_value_destroy, |out, error| unsafe {
+            c::duckdb_v2_config_get_option_value(config.raw, &name.into(), out, &mut scope, error)
+        })
+    }
+
+    /// Reads a setting without a query, so also in a failed transaction.
+    pub fn setting_value(&self, name: &str) -> DbResult<Value> {
+        self.option(name)?.read()
+    }
+
+    /// A setting in the form that [`Self::set`] takes.
+    pub fn setting(&self, name: &str) -> DbResult<String> {
+        value_text(&self.option(name)?)
+    }
+
+    pub fn set(&self, name: &str, value: &str) -> DbResult<()> {
+        let (config, scope) = (self.config()?, c::DUCKDB_V2_SETTING_SCOPE::DUCKDB_V2_SETTING_SCOPE_DEFAULT);
+        // SAFETY: the configuration is live, and both texts outlive the call.
+        call(|error| unsafe {
+            c::duckdb_v2_config_set_option_text(config.raw, &name.into(), &value.into(), scope, error)
+        })
+    }
+
+    /// Makes a setting known to `SET`, `RESET` and `current_setting` on every connection of the instance.
+    pub fn register_setting(&self, name: &str, type_name: &str, default: &str, description: &str) -> DbResult<()> {
+        let factory = self.factory()?;
+        let (ty, default) = (factory.type_named(type_name)?, factory.value(&default.into())?);
+        // SAFETY: every handle is live, every text outlives its call, and DuckDB copies the option.
+        unsafe {
+            let option = Owned::new(c::duckdb_v2_custom_option_destroy, |out, error| {
+                c::duckdb_v2_custom_option_create(factory.raw, out, error)
+            })?;
+            call(|error| c::duckdb_v2_custom_option_set_name(option.raw, &name.into(), error))?;
+            call(|error| c::duckdb_v2_custom_option_set_type(option.raw, ty.raw, error))?;
+            call(|error| c::duckdb_v2_custom_option_set_default_value(option.raw, default.raw, error))?;
+            call(|error| c::duckdb_v2_custom_option_set_description(option.raw, &description.into(), error))?;
+            call(|error| c::duckdb_v2_connection_register_custom_option(self.raw(), option.raw, error))
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Reads a view's change feed, and keeps track of how far each consumer has come.
+
+use crate::catalog::feed::changes_between;
+use crate::catalog::{View, now};
+use crate::database::Transaction;
+use crate::db::{Results, params};
+use crate::error::{Error, Result};
+use crate::sink::image;
+use crate::sql::identifier;
+use crate::syntax::Name;
+
+/// Which changes a consumer wants.
+#[derive(Debug, Clone, Default)]
+pub struct Subscription {
+    /// Without one, all that are kept.
+    pub consumer: Option<String>,
+    /// The view's rows as inserts, in place of what came before.
+    pub snapshot: bool,
+}
+
+/// Hands `deliver` the changes that a consumer has not had. It counts as having had them only if that succeeds.
+pub fn read_feed<E: From<Error>>(
+    tx: &mut Transaction,
+    name: &str,
+    subscription: &Subscription,
+    deliver: impl FnOnce(Results) -> std::result::Result<(), E>,
+) -> std::result::Result<(), E> {
+    let (view, results, end) = tx.reading(|tx| {
+        let view = tx.find_view(&Name::parse(name))?;
+        let end = tx.catalog()?.feed_position(&view)?;
+        changes_up_to(tx, &view, subscription, end).map(|results| (view, results, end))
+    })?;
+    deliver(results)?;
+    let Some(consumer) = &subscription.consumer else { return Ok(()) };
+    Ok(tx.exclusively(|tx| tx.atomically(|tx| Ok(tx.store()?.move_consumer(&view, consumer, end)?)))?)
+}
+
+fn changes_up_to<'s>(
+    tx: &mut Transaction<'s>,
+    view: &View,
+    subscription: &Subscription,
+    end: u64,
+) -> Result<Results<'s>> {
+    if view.definition.delivery.feed_rows.is_none() {
+        return Err(
+            Error::new(format!("{} has no change feed", view.name)).with_hint("create it WITH (change_feed = true)")
+        );
+    }
+    if tx.database.is_read_only() && subscription.consumer.is_some() {
+        return Err(Error::new("a consumer's position cannot be stored in a database that is open read-only"));
+    }
+    let (forgotten, place) = tx.store()?.feed_places(view, subscription.consumer.as_deref())?;
+    let had = place.unwrap_or(0);
+    if had < forgotten && !subscription.snapshot {
+        let loss = format!("the feed of {} no longer holds its changes {} to {forgotten}", view.name, had + 1);
+        if let (Some(consumer), Some(_)) = (&subscription.consumer, place) {
+            return Err(Error::new(format!("the consumer {consumer} fell behind: {loss}"))
+                .with_hint("--snapshot starts it again from the view's present rows"));
+        }
+        tx.warn(loss);
+    }
+    let changes = match subscription.snapshot {
+        true => format!(
+            "(SELECT $3 AS position, $5 AS change_timestamp, 'insert' AS op, NULL::JSON AS before, {} AS after FROM {} AS openivm_row)",
+            image(&*view.plan()?, |name| format!("openivm_row.{}", identifier(name))),
+            view.sql_name()
+        ),
+        false => changes_between(view) + " ORDER BY position",
+    };
+    let time = "strftime(change_timestamp::TIMESTAMP, '%Y-%m-%dT%H:%M:%S.%fZ')";
+    let scope = tx.connection.with(params![&view.key, had, end, tx.display(view), now(tx.connection)]);
+    Ok(scope.start(&format!("SELECT $4 AS view, position, {time} AS timestamp, op, before, after FROM {changes}"))?)
+}

@@ -1,0 +1,43 @@
+//! SQL that runs before, after or in place of a refresh.
+//!
+//! A refresh that did work notes, in its own transaction, that the after hooks are owed. So they run at least once.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::report::{Method, Refreshed};
+use super::view::{record_failure, refresh_one};
+use crate::catalog::{Note, View};
+use crate::database::{Transaction, run_stored_script};
+use crate::error::Result;
+use crate::settings::Mode;
+use crate::view::{Detail, deliver};
+
+pub fn refresh_with_hooks(tx: &mut Transaction, view: &Arc<View>, mode: Mode, detail: Detail) -> Result<Refreshed> {
+    if tx.client.running.contains(&view.id()) {
+        return refresh_one(tx, view, mode, detail);
+    }
+    let started = Instant::now();
+    run_hooks(tx, view, "before")?;
+    let is_replaced = run_hooks(tx, view, "replace")?;
+    let refreshed = match is_replaced {
+        true => Refreshed::without_work(tx.display(view), Method::Hook, started),
+        false => refresh_one(tx, view, mode, detail)?,
+    };
+    deliver(tx, view).inspect_err(|error| record_failure(tx, view, false, error, started))?;
+    if is_replaced || tx.catalog()?.note(view, Note::AfterHookOwed).is_some() {
+        run_hooks(tx, view, "after")?;
+        tx.set_note(view, Note::AfterHookOwed, None)?;
+    }
+    Ok(refreshed)
+}
+
+/// Says whether there are any.
+fn run_hooks(tx: &mut Transaction, view: &View, mode: &str) -> Result<bool> {
+    let (scripts, started) = (tx.store()?.hooks(view, mode)?, Instant::now());
+    tx.client.running.push(view.id());
+    let result = scripts.iter().try_for_each(|script| run_stored_script(tx, &view.home, script));
+    tx.client.running.pop();
+    let result = result.map_err(|error| error.context(format_args!("its {mode} hook failed")));
+    result.inspect_err(|error| record_failure(tx, view, false, error, started)).map(|()| !scripts.is_empty())
+}

@@ -1,0 +1,12 @@
+//! Brings views up to date: in order, between their hooks, each by the cheaper way.
+
+mod cascade;
+mod cost;
+mod hooks;
+mod report;
+mod view;
+
+pub use cascade::{refresh_all_or_fail, refresh_in_order};
+pub use cost::{Cost, cost_now};
+pub use report::{Attempt, Method, RefreshOptions, Refreshed};
+pub use view::{rebuild, refresh_one};

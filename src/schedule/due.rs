@@ -1,0 +1,95 @@
+//! What is due, and one round of running it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::triggers::{JobRun, due, run_triggers};
+use crate::catalog::{View, now};
+use crate::database::Transaction;
+use crate::error::Result;
+use crate::refresh::{Attempt, RefreshOptions, refresh_in_order};
+use crate::settings;
+use crate::view::{in_order, reread_registries, under_lease};
+
+/// Something that was due.
+pub enum Event {
+    Refresh(Attempt),
+    Job(JobRun),
+}
+
+/// What a database is waiting for.
+#[derive(Debug, Default)]
+pub struct Outlook {
+    /// How long it is until something is due.
+    pub next: Option<Duration>,
+    /// Whether a write by another client could set off a trigger.
+    pub watches_tables: bool,
+}
+
+/// Why schedules and triggers stand still, if they do.
+pub fn standstill(tx: &Transaction) -> Result<Option<&'static str>> {
+    Ok(match tx.database.is_read_only() {
+        true => Some("the database is open read-only"),
+        false => (settings::DISABLE_DAEMON.get(tx.connection)?).then_some("openivm_disable_daemon is set"),
+    })
+}
+
+pub fn outlook(tx: &mut Transaction) -> Result<Outlook> {
+    if standstill(tx)?.is_some() {
+        return Ok(Outlook::default());
+    }
+    tx.reading(|tx| {
+        reread_registries(tx)?;
+        let (mut times, mut triggers) = (Vec::new(), tx.catalog()?.triggers.clone());
+        for view in tx.catalog()?.views.clone() {
+            times.extend(tx.store()?.schedule(&view)?.due());
+        }
+        triggers.retain(|trigger| !trigger.paused);
+        let now = now(tx.connection);
+        times.extend(triggers.iter().filter_map(|trigger| due(trigger, now)));
+        let registry = tx.catalog()?;
+        times.extend((!registry.homes_with_remote_registry().is_empty()).then(|| now + chrono::TimeDelta::minutes(1)));
+        Ok(Outlook {
+            next: times.into_iter().min().map(|next| (next - now).to_std().unwrap_or_default()),
+            watches_tables: triggers.iter().any(|trigger| registry.view_at(&trigger.home, &trigger.table).is_none()),
+        })
+    })
+}
+
+/// Refreshes the views that are due, and runs the triggers. One that fails holds up no other.
+pub fn run_due(tx: &mut Transaction, report: &mut dyn FnMut(Event)) -> Result<()> {
+    if standstill(tx)?.is_some() {
+        return Ok(());
+    }
+    let result = tx.exclusively(|tx| {
+        reread_registries(tx)?;
+        let views = tx.catalog()?.views.clone();
+        for view in in_order(tx.catalog()?, views) {
+            if is_due(tx, &view)? {
+                // The worker that holds the lease takes this turn.
+                under_lease(tx, &view, |tx| refresh_if_due(tx, &view, report)).map(drop)?;
+            }
+        }
+        run_triggers(tx, true, &mut |run| report(Event::Job(run)))
+    });
+    tx.client.activity.set(String::new());
+    result
+}
+
+fn is_due(tx: &mut Transaction, view: &View) -> Result<bool> {
+    Ok(tx.store()?.schedule(view)?.due().is_some_and(|due| due <= now(tx.connection)))
+}
+
+fn refresh_if_due(tx: &mut Transaction, view: &Arc<View>, report: &mut dyn FnMut(Event)) -> Result<()> {
+    let (started, name, mut failed) = (now(tx.connection), tx.display(view), false);
+    if !is_due(tx, view)? {
+        return Ok(());
+    }
+    refresh_in_order(tx, vec![view.clone()], true, &RefreshOptions::default(), &mut |attempt| {
+        failed |= matches!(&attempt, Attempt::Failed { view, .. } | Attempt::Skipped { view, .. } if *view == name);
+        report(Event::Refresh(attempt));
+    })?;
+    let backs_off = settings::ADAPTIVE_BACKOFF.get(tx.connection)?;
+    let schedule = tx.store()?.schedule(view)?.after_refresh([started, now(tx.connection)], failed, backs_off);
+    tx.atomically(|tx| Ok(tx.store()?.set_schedule(view, schedule)?))
+}

@@ -1,0 +1,106 @@
+//! The library's face. A session routes statements to the modules that run them, and returns values. It never prints.
+
+mod library;
+mod outcome;
+mod route;
+mod set;
+
+pub use outcome::{Batches, Column, Created, Outcome, Row, Rows, Table};
+pub use route::refresh_views;
+
+use self::route::{run, run_and_discard};
+use self::set::load_stored_settings;
+use crate::database::{Client, Database, Transaction, TransactionState, TransactionStatus};
+use crate::db::{Connection, Scope};
+use crate::error::Result;
+
+/// A connection to a [`Database`], with its own transaction and settings.
+///
+/// ```
+/// use openivm::Session;
+///
+/// let mut session = Session::open_in_memory()?;
+/// session.execute(
+///     "CREATE TABLE clicks (page VARCHAR);
+///      CREATE MATERIALIZED VIEW popular AS SELECT page, count(*) AS n FROM clicks GROUP BY page",
+/// )?;
+/// std::thread::scope(|scope| {
+///     for _ in 0..4 {
+///         let mut writer = session.try_clone().unwrap();
+///         scope.spawn(move || writer.execute("INSERT INTO clicks VALUES ('home')").unwrap());
+///     }
+/// });
+/// let refreshed = session.refresh("popular")?;
+/// assert_eq!(refreshed[0].changes_read, 4);
+/// assert_eq!(session.query("SELECT n FROM popular")?.rows, [[Some("4".to_owned())]]);
+/// # Ok::<(), openivm::Error>(())
+/// ```
+pub struct Session {
+    // The connection goes first: its transaction must have ended before the write lock is free.
+    connection: Connection,
+    state: TransactionState,
+    client: Client,
+    database: Database,
+}
+
+impl Database {
+    /// A new session.
+    pub fn connect(&self) -> Result<Session> {
+        let (connection, database) = (Connection::new(&self.0.instance)?, self.clone());
+        let mut session =
+            Session { connection, state: TransactionState::default(), client: Client::default(), database };
+        session.transaction().reading(load_stored_settings)?;
+        Ok(session)
+    }
+}
+
+/// What the shell and the commands need beyond the library.
+impl Session {
+    pub(crate) fn transaction(&mut self) -> Transaction<'_> {
+        transaction(Scope::plain(&self.connection), &self.database, &mut self.state, &mut self.client)
+    }
+
+    pub(crate) fn status(&self) -> TransactionStatus {
+        self.state.status
+    }
+
+    pub(crate) fn client(&mut self) -> &mut Client {
+        &mut self.client
+    }
+
+    pub(crate) fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    pub(crate) fn reads_spark(&self) -> bool {
+        self.client.reads_spark(&self.connection)
+    }
+
+    /// Runs one statement.
+    pub(crate) fn run(&mut self, sql: &str) -> Result<Outcome<'_>> {
+        run(&mut self.transaction(), sql)
+    }
+
+    /// Has DuckDB keep track of how far a statement has come.
+    pub(crate) fn track_progress(&self) -> Result<()> {
+        self.connection.set("enable_progress_bar_print", "false")?;
+        Ok(self.connection.set("enable_progress_bar", "true")?)
+    }
+
+    /// Runs a query of the shell's own, such as a listing. It leaves a failed transaction as it is.
+    pub(crate) fn look_up(&self, sql: &str) -> Result<Vec<Vec<String>>> {
+        self.connection.forget_interrupt();
+        self.connection.describe(sql)?;
+        let rows = Table::of(self.connection.start(sql)?)?.rows;
+        Ok(rows.into_iter().map(|row| row.into_iter().map(Option::unwrap_or_default).collect()).collect())
+    }
+}
+
+fn transaction<'s>(
+    given: Scope<'s>,
+    database: &'s Database,
+    state: &'s mut TransactionState,
+    client: &'s mut Client,
+) -> Transaction<'s> {
+    Transaction { connection: given.connection, database: &database.0, state, client, given, router: run_and_discard }
+}

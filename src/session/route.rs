@@ -1,0 +1,220 @@
+//! Sends a statement to the code that runs it.
+
+use std::time::Instant;
+
+use super::outcome::{Created, Outcome, discard};
+use super::set::set;
+use crate::apply::{apply_object, apply_table, apply_view, passed_over, rehearsed};
+use crate::catalog::{Schedule, detach_registries};
+use crate::database::Transaction;
+use crate::db::Queryable;
+use crate::error::{Error, Result};
+use crate::inspect::{answered_from_view, describe, explain, explain_create, report, with_exported_rows};
+use crate::refresh::{Attempt, RefreshOptions, refresh_all_or_fail, refresh_in_order};
+use crate::schedule::{
+    control_trigger, create_template, create_trigger, drop_template, drop_trigger, fire_triggers_on, follow_up,
+    reschedule, writing,
+};
+use crate::settings::{self, Cascade};
+use crate::syntax::{CreateView, Name, Pipeline, SchemaChange, Statement, Verb, route_in};
+use crate::view::{
+    Changed, Detail, cascading, change_schema, check_before_commit, define_view, drop_view, move_registry, prepare,
+    schedule_for, set_capture, translated, warn_of_stale_views, with_attachments, write,
+};
+
+/// Runs one statement.
+pub fn run<'s>(tx: &mut Transaction<'s>, sql: &str) -> Result<Outcome<'s>> {
+    if let Some(expanded) = with_exported_rows(tx, sql)? {
+        return run(tx, &expanded).map_err(Error::without_position);
+    }
+    let statement = route_in(sql, &|| tx.reads_spark())?;
+    let outcome =
+        passed_over(tx, sql, &statement).map_or_else(|| dispatch(tx, sql, statement), |actions| Ok(actions.into()));
+    tx.client.activity.set(String::new());
+    outcome
+}
+
+pub fn run_and_discard(tx: &mut Transaction, sql: &str) -> Result<()> {
+    run(tx, sql)?.rows().map_or(Ok(()), discard)
+}
+
+fn dispatch<'s>(tx: &mut Transaction<'s>, sql: &str, statement: Statement) -> Result<Outcome<'s>> {
+    let done = |()| Outcome::Done;
+    match statement {
+        Statement::Empty => Ok(Outcome::Done),
+        Statement::Read => read(tx, sql),
+        Statement::ShowTables { all } => read(
+            tx,
+            &format!(
+                "FROM (SHOW {}TABLES) WHERE NOT system.main.starts_with(name, 'openivm_')",
+                if all { "ALL " } else { "" }
+            ),
+        ),
+        Statement::Begin => tx.begin(sql).map(done),
+        Statement::Commit => match tx.end(sql, Some(check_before_commit))? {
+            true => writing(tx, |_| Ok(Outcome::Done)),
+            false => Ok(Outcome::Done),
+        },
+        Statement::Rollback => tx.end(sql, None).map(|_| Outcome::Done),
+        Statement::Write(statement) => Outcome::of(writing(tx, |tx| write(tx, sql, &statement))?),
+        Statement::Prepare { name, write } => Outcome::of(tx.exclusively(|tx| prepare(tx, sql, name, write))?),
+        Statement::Execute(name) => match tx.client.prepared.get(&name).cloned() {
+            Some(statement) => Outcome::of(writing(tx, |tx| write(tx, sql, &statement))?),
+            None => read(tx, sql),
+        },
+        Statement::Schema(change) => writing(tx, |tx| run_schema_statement(tx, sql, &change)),
+        Statement::Pipeline(statement) => writing(tx, |tx| run_pipeline_statement(tx, statement)),
+        Statement::Environment { attaches: true } => tx.exclusively(|tx| {
+            if !tx.in_transaction() {
+                detach_registries(tx.connection)?;
+            }
+            change_environment(tx, sql).inspect(|_| tx.forget_catalog())
+        }),
+        Statement::Environment { attaches: false } => tx.reading(|tx| change_environment(tx, sql)),
+        Statement::Set { name, position } if name == settings::CAPTURE.0.name => {
+            tx.exclusively(|tx| set(tx, sql, &name, position)).map(done)
+        }
+        Statement::Set { name, position } => tx.reading(|tx| set(tx, sql, &name, position)).map(done),
+        Statement::LoadExtension => {
+            tx.note("openivm is built in; there is no extension to install or load".into());
+            Ok(Outcome::Done)
+        }
+        Statement::CreateView(create) if tx.applies()? || tx.is_rehearsing() => {
+            writing(tx, |tx| translated(tx, sql, create, apply_view)).map(Outcome::from)
+        }
+        Statement::CreateView(create) => {
+            Ok(writing(tx, |tx| translated(tx, sql, create, create_view))?.map_or(Outcome::Done, Outcome::Created))
+        }
+        Statement::DropView { name, if_exists, cascade, materialized } => {
+            writing(tx, |tx| match tx.view_named(&name)? {
+                None if !materialized => {
+                    changed(change_schema(tx, sql, &SchemaChange { cascade, ..SchemaChange::default() })?)
+                }
+                None if if_exists && tx.resolve(&name)?.is_none() => Ok(Outcome::Done),
+                found => {
+                    let view = found.map_or_else(|| tx.find_view(&name), Ok)?;
+                    let names = drop_view(tx, &view, cascade)?;
+                    Ok(if tx.is_rehearsing() { rehearsed(tx, sql).into() } else { Outcome::Dropped(names) })
+                }
+            })
+        }
+        Statement::Refresh { views, shows_diff, pipeline } => {
+            writing(tx, |tx| refresh(tx, &views, shows_diff, pipeline.then_some(Cascade::Both)))
+        }
+        Statement::Report { pragma, view } => Outcome::of(tx.reading(|tx| report(tx, &pragma, &view))?),
+        Statement::ExplainView(name) => {
+            tx.reading(|tx| tx.find_view(&name).and_then(|view| explain(tx, &view, false))).map(Outcome::Explained)
+        }
+        Statement::ExplainCreate(create) => {
+            tx.reading(|tx| explain_create(tx, sql, create, false)).map(Outcome::Explained)
+        }
+        Statement::MoveRegistry { catalog, schema, is_lost } => {
+            Ok(vec![move_registry(tx, &catalog, &schema, is_lost)?].into())
+        }
+        Statement::SetCapture { table, capture } => tx.exclusively(|tx| set_capture(tx, &table, &capture)).map(done),
+    }
+}
+
+fn read<'s>(tx: &mut Transaction<'s>, sql: &str) -> Result<Outcome<'s>> {
+    tx.reading(|tx| {
+        if tx.client.has_audience {
+            warn_of_stale_views(tx, sql)?;
+        }
+        let answer = if tx.given.parameters.is_empty() { answered_from_view(tx, sql)? } else { None };
+        Outcome::of(
+            answer.map_or_else(|| tx.connection.as_user(|_| tx.given.start(sql)), Ok).map_err(Error::typed_at(0))?,
+        )
+    })
+}
+
+fn change_environment<'s>(tx: &mut Transaction<'s>, sql: &str) -> Result<Outcome<'s>> {
+    tx.client.search_path = None;
+    let results = tx.run_as_typed(sql)?;
+    tx.connection.avoid_row_id_joins()?;
+    Outcome::of(results)
+}
+
+fn changed(changed: Changed) -> Result<Outcome> {
+    match changed {
+        Changed::Ran(results) => Outcome::of(results),
+        Changed::Dropped(names) => Ok(Outcome::Dropped(names)),
+    }
+}
+
+fn run_schema_statement<'s>(tx: &mut Transaction<'s>, sql: &str, change: &SchemaChange) -> Result<Outcome<'s>> {
+    let home = tx.database_name();
+    let actions = match (&change.created, &change.dropped_function) {
+        (Some(object), _) if tx.applies()? => apply_object(tx, sql, object)?,
+        (Some(object), _) if object.options.is_some() || (object.kind == "table" && tx.is_rehearsing()) => {
+            apply_table(tx, sql, object)?
+        }
+        (_, Some(name)) if tx.catalog()?.template(&home, name).is_some() => drop_template(tx, name)?,
+        _ if tx.is_rehearsing() => change_schema(tx, sql, change).map(|_| rehearsed(tx, sql))?,
+        _ => return changed(change_schema(tx, sql, change)?),
+    };
+    Ok(actions.into())
+}
+
+fn run_pipeline_statement<'s>(tx: &mut Transaction<'s>, statement: Pipeline) -> Result<Outcome<'s>> {
+    let actions = match statement {
+        Pipeline::Schedule { view, timing } => {
+            let view = tx.find_view(&view)?;
+            let schedule = schedule_for(tx, timing.as_ref(), Some(&view))?;
+            reschedule(tx, &view, schedule)
+        }
+        Pipeline::ControlView(Verb::Fire, name) => return refresh(tx, &[name], true, None),
+        Pipeline::ControlView(verb, name) => {
+            let view = tx.find_view(&name)?;
+            let schedule = Schedule { paused: verb == Verb::Pause, ..tx.store()?.schedule(&view)? };
+            reschedule(tx, &view, schedule)
+        }
+        Pipeline::ControlTrigger(verb, name) => control_trigger(tx, verb, &name),
+        Pipeline::FireOn(table) => fire_triggers_on(tx, &table),
+        Pipeline::CreateTrigger(create) => create_trigger(tx, create),
+        Pipeline::DropTrigger { name, if_exists } => drop_trigger(tx, &name, if_exists),
+        Pipeline::CreateTemplate { name, if_exists, job } => create_template(tx, &name, if_exists, &job),
+    };
+    actions.map(Outcome::from)
+}
+
+/// `shown` is false for the pragmas, which print nothing.
+fn refresh<'s>(tx: &mut Transaction<'s>, names: &[Name], shown: bool, cascade: Option<Cascade>) -> Result<Outcome<'s>> {
+    let detail = if shown && tx.client.has_audience { Detail::Rows } else { Detail::Nothing };
+    let views = refresh_all_or_fail(tx, names, &RefreshOptions { detail, cascade, ..RefreshOptions::default() })?;
+    for view in views.iter().filter(|_| !shown) {
+        view.stale_because.iter().for_each(|reason| tx.warn(format!("{} is still stale, because {reason}", view.view)));
+    }
+    Ok(Outcome::Refreshed { views, shown })
+}
+
+/// Refreshes the named views, or all, and tells `report` of each. A failure skips only its dependants.
+pub fn refresh_views(
+    tx: &mut Transaction,
+    names: &[String],
+    options: &RefreshOptions,
+    report: &mut dyn FnMut(Attempt),
+) -> Result<()> {
+    let result = tx.exclusively(|tx| {
+        let (views, are_named) = (tx.find_views(names)?, !names.is_empty());
+        match options.dry_run {
+            true => {
+                let all = cascading(tx, views.clone(), Cascade::Both)?;
+                with_attachments(tx, &all, |tx| {
+                    tx.tentatively(|tx| refresh_in_order(tx, views, are_named, options, report))
+                })
+            }
+            false => refresh_in_order(tx, views, are_named, options, report).map(|()| follow_up(tx)),
+        }
+    });
+    tx.client.activity.set(String::new());
+    result
+}
+
+/// `None` if the view exists and that is allowed.
+fn create_view(tx: &mut Transaction, sql: &str, create: &CreateView) -> Result<Option<Created>> {
+    let (started, known) = (Instant::now(), tx.catalog()?.views.len());
+    let Some(view) = define_view(tx, sql, create, create.if_exists)? else { return Ok(None) };
+    let rows = tx.connection.one(&format!("SELECT count(*) FROM {}", view.rows(&*view.plan()?)), &[])?;
+    let (duration, replaced) = (started.elapsed(), tx.catalog()?.views.len() == known);
+    Ok(Some(Created { explanation: describe(tx, &view, false)?, replaced, rows, duration }))
+}

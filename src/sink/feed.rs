@@ -1,0 +1,43 @@
+//! A view's change feed: its inserts, deletes and updates, in order.
+
+use super::pairs::{NEW_WEIGHT, OLD_WEIGHT, paired, row_order};
+use super::{Change, Sink};
+use crate::catalog::{Catalog, Store, View};
+use crate::db::DbResult;
+use crate::delta::change_column;
+use crate::plan::Plan;
+use crate::sql::{identifier, list};
+
+pub struct Feed;
+
+/// A row as JSON.
+pub fn image(plan: &Plan, value: impl Fn(&str) -> String) -> String {
+    format!(
+        "to_json(struct_pack({}))",
+        list(&plan.outputs, |(name, _)| format!("{} := {}", identifier(name), value(name)))
+    )
+}
+
+impl Sink for Feed {
+    fn describe(&self, _: &Catalog, view: &View) -> Option<String> {
+        view.definition.delivery.feed_rows.map(|kept| format!("keeps its last {kept} changes in a feed"))
+    }
+
+    /// Deletes come first, so that a consumer with a key of its own does not lose the row that takes their place.
+    fn take(&self, store: &mut Store, view: &View, Change { scope, plan, rows }: &Change) -> DbResult<()> {
+        let [before, after] = [("old", OLD_WEIGHT), ("new", NEW_WEIGHT)].map(|(side, weight)| {
+            let row = image(plan, |name| format!("{side}.{}", identifier(&change_column(name))));
+            format!("CASE WHEN {weight} IS NOT NULL THEN {row} END")
+        });
+        let select = format!(
+            "row_number() OVER (ORDER BY {NEW_WEIGHT} IS NOT NULL, {}),
+             CASE WHEN {OLD_WEIGHT} IS NULL THEN 'insert' WHEN {NEW_WEIGHT} IS NULL THEN 'delete' ELSE 'update' END,
+             {before}, {after}",
+            row_order(plan),
+        );
+        let copies = format!(", unnest(range(coalesce({NEW_WEIGHT}, -{OLD_WEIGHT}))) AS openivm_copies(openivm_copy)");
+        let position = store.feed_position(view)?;
+        let added = crate::catalog::feed::append(scope, view, position, &paired(plan, rows, &select, &copies))?;
+        store.end_feed_at(view, position + added, view.definition.delivery.feed_rows.unwrap_or(0))
+    }
+}

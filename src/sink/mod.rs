@@ -1,0 +1,86 @@
+//! Where a view's changes go, other than to the views that read it. Each kind implements [`Sink`], and has one line
+//! in [`KINDS`].
+
+mod casts;
+mod feed;
+mod pairs;
+mod publish;
+mod shared_table;
+mod trigger;
+
+pub use casts::{check_cast, checks_range, is_lossless, parse_cast_mode};
+pub use feed::image;
+pub use pairs::{NEW_WEIGHT, OLD_WEIGHT, changed_names, paired, row_order};
+
+use self::feed::Feed;
+use self::publish::PublishedFile;
+use self::shared_table::SharedTable;
+use self::trigger::TriggerSink;
+use crate::bind::ObjectName;
+use crate::catalog::{Catalog, Note, Store, View};
+use crate::db::{Connection, DbResult, Queryable, Scope};
+use crate::delta::{MULTIPLICITY, change_column};
+use crate::error::Result;
+use crate::plan::Plan;
+use crate::sql::{identifier, list};
+
+/// A change of a view's rows that is not empty.
+pub struct Change<'a> {
+    /// Where `rows` can be read.
+    pub scope: &'a Scope<'a>,
+    /// Its outputs are the columns of `rows`.
+    pub plan: &'a Plan,
+    /// A subquery with the columns of a table of changes.
+    pub rows: &'a str,
+}
+
+pub trait Sink {
+    /// What it does with a view's changes, in a few words; `None` if the view has no sink of this kind.
+    fn describe(&self, catalog: &Catalog, view: &View) -> Option<String>;
+
+    /// Fails if a view that is about to be created cannot have this sink.
+    fn check_new(&self, _: &Store, _: &View) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fails if the view no longer fits it.
+    fn check(&self, _: &Connection, _: &View) -> Result<()> {
+        Ok(())
+    }
+
+    /// The table that holds the view's rows, if it is one. A build takes them all out of that, and puts them all in.
+    fn table(&self, _: &View) -> Option<ObjectName> {
+        None
+    }
+
+    /// Takes a change, in the transaction of the refresh.
+    fn take(&self, store: &mut Store, view: &View, change: &Change) -> DbResult<()>;
+
+    /// The note by which [`Self::take`] leaves work for [`Self::deliver`]. Each change gives it a new value.
+    fn owed_note(&self) -> Option<Note> {
+        None
+    }
+
+    /// Runs after the commit, without the write lock. The note stays until it succeeds, so it runs at least once.
+    fn deliver(&self, _: &Connection, _: &View, _is_owed: bool) -> Result<()> {
+        Ok(())
+    }
+}
+
+const KINDS: [&dyn Sink; 4] = [&Feed, &SharedTable, &PublishedFile, &TriggerSink];
+
+pub fn of(catalog: &Catalog, view: &View) -> Vec<&'static dyn Sink> {
+    KINDS.into_iter().filter(|sink| sink.describe(catalog, view).is_some()).collect()
+}
+
+/// Has a sink deliver after the commit.
+pub fn owe_delivery(store: &mut Store, view: &View, note: Note) -> DbResult<()> {
+    let value: String = store.connection.one("SELECT uuid()::VARCHAR", &[])?;
+    store.set_note(view, note, Some(&value))
+}
+
+/// All the rows of a view, as a change that adds or removes them.
+pub fn as_change(columns: &[String], rows: &str, weight: i8) -> String {
+    let columns = list(columns, |name| format!("{} AS {}", identifier(name), identifier(&change_column(name))));
+    format!("(SELECT {columns}, {weight} AS {MULTIPLICITY} FROM {rows})")
+}

@@ -1,0 +1,38 @@
+//! Pairs the row that went with the row that came under the same key, which people see as an update.
+
+use crate::delta::{MULTIPLICITY, change_column};
+use crate::plan::Plan;
+use crate::sql::{identifier, list};
+
+pub const OLD_WEIGHT: &str = "old.openivm_multiplicity";
+
+pub const NEW_WEIGHT: &str = "new.openivm_multiplicity";
+
+pub fn changed_names(plan: &Plan) -> Vec<String> {
+    plan.outputs.iter().map(|(name, _)| identifier(&change_column(name))).collect()
+}
+
+/// A query over pairs of rows `old` and `new`, of which one may be NULL. `rest` follows its FROM clause.
+pub fn paired(plan: &Plan, change: &str, select: &str, rest: &str) -> String {
+    let [old, new] = ["<", ">"].map(|sign| format!("(FROM openivm_change WHERE {MULTIPLICITY} {sign} 0)"));
+    let pairs = match &plan.key {
+        Some(key) => {
+            let names = changed_names(plan);
+            let same =
+                key.iter().map(|position| format!(" AND old.{0} IS NOT DISTINCT FROM new.{0}", names[*position]));
+            format!("{old} AS old FULL JOIN {new} AS new ON true{}", same.collect::<String>())
+        }
+        None => format!(
+            "(SELECT openivm_row AS old, NULL AS new FROM {old} AS openivm_row
+              UNION ALL SELECT NULL, openivm_row FROM {new} AS openivm_row)"
+        ),
+    };
+    format!("FROM (WITH openivm_change AS MATERIALIZED {change} SELECT {select} FROM {pairs} {rest})")
+}
+
+/// Sorts those pairs by their key, and then by all columns.
+pub fn row_order(plan: &Plan) -> String {
+    let names = changed_names(plan);
+    let keys = plan.key.iter().flatten().map(|position| &names[*position]);
+    list(keys.chain(&names), |name| format!("coalesce(new.{name}, old.{name})"))
+}

@@ -1,0 +1,210 @@
+//! Numbering, counting and clearing the rows of the tables of changes.
+//!
+//! A source's `last_batch` counts all the changes that were ever closed, and a cursor is an earlier value of it.
+//! New rows take their number, `last_batch + 1`, from the column's default, so closing a batch rewrites no row.
+
+use std::collections::{HashMap, HashSet};
+
+use super::capture::capture;
+use super::changes::{fingerprint, row_hash};
+use crate::catalog::{CaptureKind, Id, TrackedTable};
+use crate::db::{Connection, DbResult, Queryable};
+use crate::delta::{MULTIPLICITY, change_column};
+use crate::ir::Type;
+use crate::source::Tracker;
+use crate::sql::identifier;
+
+pub const BATCH: &str = "openivm_batch";
+
+/// More rows than this are dropped with their table, which neither scans nor logs them.
+const MOST_DELETED: u64 = 200_000;
+
+/// The changes that are in no closed batch yet, for use in FROM.
+pub fn open_rows(source: &TrackedTable) -> String {
+    format!("{} WHERE {BATCH} > {}", source.delta_table(), source.last_batch)
+}
+
+/// A table or subquery with a source's changes after `cursor`.
+pub fn rows_after(source: &TrackedTable, cursor: u64) -> String {
+    match cursor <= source.slowest_cursor() {
+        true => source.delta_table(),
+        false => format!("(FROM {} WHERE {BATCH} > {cursor})", source.delta_table()),
+    }
+}
+
+/// The size of an open batch.
+#[derive(Debug, Clone, Copy, Default)]
+struct Open {
+    changes: u64,
+    /// What it adds to the source's row count.
+    growth: i64,
+}
+
+impl Open {
+    /// For each of `sources`, in few statements.
+    fn count(connection: &Connection, sources: &[TrackedTable]) -> DbResult<Vec<Self>> {
+        let mut open = vec![Self::default(); sources.len()];
+        for (chunk, counted) in sources.chunks(100).zip(open.chunks_mut(100)) {
+            let count = |(position, source): (usize, &TrackedTable)| {
+                format!("SELECT {position}, count(*), coalesce(sum({MULTIPLICITY}), 0) FROM {}", open_rows(source))
+            };
+            let counts: Vec<String> = chunk.iter().enumerate().map(count).collect();
+            for (position, changes, growth) in connection.all::<(u32, _, _)>(&counts.join(" UNION ALL "), &[])? {
+                counted[position as usize] = Self { changes, growth };
+            }
+        }
+        Ok(open)
+    }
+}
+
+/// What is known of tracked tables until they are next written.
+#[derive(Debug, Clone, Default)]
+pub struct Known {
+    /// The tables that have no change which is not logged.
+    polled: HashSet<Id>,
+    open: HashMap<Id, Open>,
+}
+
+impl Known {
+    pub fn forget(&mut self, table: &Id) {
+        self.polled.remove(table);
+        self.open.remove(table);
+    }
+}
+
+fn checksum_of_changes(source: &TrackedTable) -> String {
+    format!("coalesce(sum({}::HUGEINT * {MULTIPLICITY}), 0)", row_hash(source, true))
+}
+
+/// The row count and checksum that a source has if all its changes were captured.
+pub fn expected(connection: &Connection, source: &TrackedTable) -> DbResult<(u64, Option<i128>)> {
+    let sums =
+        format!("SELECT coalesce(sum({MULTIPLICITY}), 0), {} FROM {}", checksum_of_changes(source), open_rows(source));
+    let (growth, sum): (i64, i128) = connection.one(&sums, &[])?;
+    let checksum = source.checksum.map(|closed| closed + sum);
+    Ok((source.row_count.wrapping_add_signed(growth), checksum))
+}
+
+/// Whether some changes spell one value in two ways. DuckDB skips an update in place from 0.0 to -0.0, or from a
+/// month to 30 days, and still shows it to the trigger.
+fn has_respellings(source: &TrackedTable) -> String {
+    // By the type's name, which has no collation: an update from 'a' to 'A' is carried out.
+    let tests = source.columns.iter().filter(|column| Type::named(&column.type_name).has_spellings()).map(|column| {
+        let name = identifier(&change_column(&column.name));
+        match column.ty().is_float() {
+            true => format!(" OR count(DISTINCT signbit({name})) FILTER ({name} = 0 OR isnan({name})) > 1"),
+            false => format!(" OR count(DISTINCT {name}) < count(DISTINCT {name}::VARCHAR)"),
+        }
+    });
+    format!("false{}", tests.collect::<String>())
+}
+
+impl Tracker<'_> {
+    /// A table's open batch. Those of the reader's other tables are counted by the same statement.
+    fn open_batch(&mut self, reader: &Id, table: &TrackedTable) -> DbResult<Open> {
+        if !self.known.open.contains_key(&table.id()) {
+            let mut unknown = self.store.followed_by(reader);
+            unknown.retain(|other| other.key != table.key && !self.known.open.contains_key(&other.id()));
+            unknown.push(table.clone());
+            self.known.open.extend(unknown.iter().map(TrackedTable::id).zip(Open::count(self.connection, &unknown)?));
+        }
+        Ok(self.known.open[&table.id()])
+    }
+
+    /// How many logged changes a reader has not applied. It writes nothing.
+    pub fn logged_for(&mut self, reader: &Id, table: &TrackedTable) -> DbResult<u64> {
+        Ok(table.ahead_of(&reader.1) + self.open_batch(reader, table)?.changes)
+    }
+
+    fn is_all_logged(&self, table: &TrackedTable) -> bool {
+        // Another database may be written from elsewhere at any time.
+        !capture(table.capture).is_polled() || (table.name.catalog.is_none() && self.known.polled.contains(&table.id()))
+    }
+
+    /// How many changes are not logged yet. It writes nothing.
+    pub fn unlogged(&mut self, table: &TrackedTable) -> DbResult<u64> {
+        let rows =
+            if self.is_all_logged(table) { 0 } else { capture(table.capture).unlogged(self.connection, table)? };
+        self.known.polled.extend((rows == 0).then(|| table.id()));
+        Ok(rows)
+    }
+
+    pub fn is_known_idle(&self, reader: &str, table: &TrackedTable) -> bool {
+        let is_closed = self.known.open.get(&table.id()).is_some_and(|open| open.changes == 0);
+        is_closed && self.is_all_logged(table) && table.ahead_of(reader) == 0
+    }
+
+    /// Puts all that has happened to one of a reader's tables into closed batches, and gives the table as it is then.
+    pub fn close_batch_for(&mut self, reader: &Id, table: &TrackedTable) -> DbResult<TrackedTable> {
+        if !self.is_all_logged(table) {
+            self.known.forget(&table.id());
+            capture(table.capture).poll(self.connection, table)?;
+            self.known.polled.insert(table.id());
+        }
+        let open = self.open_batch(reader, table)?;
+        if open.changes > 0 {
+            self.close(table, open)?;
+        }
+        Ok(self.latest(table))
+    }
+
+    /// The same for no reader in particular.
+    pub fn bring_up_to_date(&mut self, table: &TrackedTable) -> DbResult<TrackedTable> {
+        self.close_batch_for(&Id::default(), table)
+    }
+
+    fn close(&mut self, source: &TrackedTable, open: Open) -> DbResult<()> {
+        let is_hashed = source.checksum.is_some() && capture(source.capture).keeps_checksum(open.changes);
+        let may_be_updates = source.capture == CaptureKind::Triggers && open.growth.unsigned_abs() < open.changes;
+        let (sum, is_respelled): (i128, bool) = self.connection.one(
+            &format!(
+                "SELECT {}, {} FROM {} GROUP BY ()",
+                if is_hashed { checksum_of_changes(source) } else { "0".to_owned() },
+                if may_be_updates { has_respellings(source) } else { "false".to_owned() },
+                open_rows(source)
+            ),
+            &[],
+        )?;
+        let mut closed = TrackedTable {
+            last_batch: source.last_batch + open.changes,
+            row_count: source.row_count.saturating_add_signed(open.growth),
+            checksum: source.checksum.filter(|_| is_hashed).map(|checksum| checksum + sum),
+            ..source.clone()
+        };
+        if is_respelled {
+            let (_, found) = fingerprint(self.connection, source)?;
+            if std::mem::replace(&mut closed.checksum, found) != found {
+                let reason = format!("an update of {} changed only how a value is spelled", source.name);
+                self.store.mark_readers_for_rebuild(source, &reason)?;
+            }
+        }
+        let next = closed.last_batch + 1;
+        self.connection.execute(&format!("ALTER TABLE {} ALTER {BATCH} SET DEFAULT {next}", source.delta_table()))?;
+        self.known.open.insert(source.id(), Open::default());
+        self.store.save_totals(&closed)
+    }
+
+    /// Moves a reader past all its sources' closed batches, and deletes the changes that no view needs any more.
+    pub fn consume(&mut self, reader: &Id) -> DbResult<()> {
+        let before = self.store.followed_by(reader);
+        self.store.advance_cursors(reader)?;
+        for (before, source) in before.iter().zip(self.store.followed_by(reader)) {
+            match source.slowest_cursor() - before.slowest_cursor() {
+                0 => {}
+                applied if applied > MOST_DELETED && source.slowest_cursor() == source.last_batch => {
+                    self.suspend(&source)?;
+                    self.create_delta_table(&source)?;
+                    self.resume(&source)?;
+                }
+                _ => self.forget_applied(&source)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes the changes that every view is past.
+    pub fn forget_applied(&self, source: &TrackedTable) -> DbResult<()> {
+        let applied = format!("{} WHERE {BATCH} <= {}", source.delta_table(), source.slowest_cursor());
+        self.connection.execute(&format!("DELETE FROM {applied}")).map(drop)
+    }
+}

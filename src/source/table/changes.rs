@@ -1,0 +1,63 @@
+//! The rows of a table of changes: finding, logging and hashing them.
+
+use crate::bind::TableColumn;
+use crate::catalog::TrackedTable;
+use crate::db::{Connection, DbResult, Queryable, Scope};
+use crate::delta::{self, MULTIPLICITY, change_column};
+use crate::execute::{Executor, Sizes};
+use crate::ir::Table;
+use crate::plan::Plan;
+use crate::sql::{identifier, list, spelling};
+
+/// `"a", "b", ` for a source's captured columns: as the source names them, or as its table of changes does.
+pub fn column_list(source: &TrackedTable, as_change: bool) -> String {
+    let name =
+        |column: &TableColumn| identifier(&if as_change { change_column(&column.name) } else { column.name.clone() });
+    source.columns.iter().map(|column| name(column) + ", ").collect()
+}
+
+/// Adds to a source's pending changes. `change` is a table or subquery with the columns of a table of changes.
+pub fn log(scope: &Scope, source: &TrackedTable, change: &str) -> DbResult<()> {
+    let columns = column_list(source, true) + MULTIPLICITY;
+    scope.execute(&format!("INSERT INTO {} ({columns}) SELECT {columns} FROM {change}", source.delta_table())).map(drop)
+}
+
+/// Hands `on_change` a query for the change from the rows `before` to the rows `after`, unless there is none.
+pub fn difference(
+    connection: &Connection,
+    columns: &[TableColumn],
+    [before, after]: [&str; 2],
+    on_change: impl FnOnce(&Scope, &str) -> DbResult<()>,
+) -> DbResult<()> {
+    let plan = Plan::opaque(columns.iter().map(|column| (column.name.clone(), column.ty())));
+    let tables = |table: Table| match table {
+        Table::Source(0) => after.to_owned(),
+        _ => before.to_owned(),
+    };
+    Executor::new(connection, &tables, &mut Sizes::new())
+        .run(&delta::change_columns(&plan), delta::difference(&plan), on_change)
+        .map(drop)
+}
+
+/// A hash of a row's captured columns. Its sum over a table does not depend on the order of the rows.
+pub fn row_hash(source: &TrackedTable, as_change: bool) -> String {
+    let value = |column: &TableColumn| {
+        let name = identifier(&if as_change { change_column(&column.name) } else { column.name.clone() });
+        match spelling(&name, column.ty()) {
+            Some(sign) if column.ty().is_float() => format!("{name}, {sign}"),
+            spelling => spelling.unwrap_or(name),
+        }
+    };
+    // Halved, so that it can be given a sign.
+    if source.columns.is_empty() {
+        "1".to_owned()
+    } else {
+        format!("(hash(hash({})) >> 1)::BIGINT", list(&source.columns, value))
+    }
+}
+
+/// The row count and checksum of a source's present rows.
+pub fn fingerprint(connection: &Connection, source: &TrackedTable) -> DbResult<(u64, Option<i128>)> {
+    connection
+        .one(&format!("SELECT count(*), coalesce(sum({}), 0) FROM {}", row_hash(source, false), source.sql_name()), &[])
+}

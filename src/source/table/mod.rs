@@ -1,0 +1,101 @@
+//! A table or a materialized view, whose changes go to a table of changes that all its readers share.
+//!
+//! A [`Capture`] fills that table. Its rows are numbered by batch, and go once every reader is past theirs. Timestamps
+//! could not serve as cursors: a long transaction commits rows that are older than a refresh which never saw them.
+
+mod batches;
+mod capture;
+mod changes;
+mod choice;
+mod snapshot;
+mod tracking;
+mod triggers;
+mod view;
+
+pub use batches::{Known, rows_after};
+pub use changes::{difference, log};
+pub use choice::primary_key;
+pub use snapshot::{differs_from_copy, rows_unlike_copy};
+pub use triggers::Written;
+
+use self::capture::capture;
+use super::{Changes, Pending, Source, Tracker};
+use crate::bind::ObjectName;
+use crate::catalog::{Catalog, SourceUse, TrackedTable, View, system_table};
+use crate::error::Result;
+
+pub struct TableSource<'a> {
+    pub view: &'a View,
+    pub used: &'a SourceUse,
+}
+
+impl TableSource<'_> {
+    fn tracked<'c>(&self, catalog: &'c Catalog) -> Option<&'c TrackedTable> {
+        catalog.table(&self.view.home, &self.used.name).filter(|table| table.cursors.contains_key(&self.view.key))
+    }
+}
+
+impl Source for TableSource<'_> {
+    fn kind(&self, catalog: &Catalog) -> Option<&'static str> {
+        self.tracked(catalog).map(|table| table.capture.word())
+    }
+
+    fn describe(&self, tracker: &mut Tracker) -> Result<String> {
+        let (home, name) = (&self.view.home, &self.used.name);
+        let kind = match tracker.store.table(home, name) {
+            Some(table) => table.capture,
+            // A table that is gone cannot be asked.
+            None => tracker.choose(home, name).map_or(tracker.default_capture(home)?, |(kind, _)| kind),
+        };
+        Ok(capture(kind).describe().to_owned())
+    }
+
+    fn start(&self, tracker: &mut Tracker) -> Result<()> {
+        Ok(tracker.subscribe(&self.view.id(), &self.used.name, &self.used.columns)?)
+    }
+
+    fn pending(&self, tracker: &mut Tracker) -> Result<Pending> {
+        let Some(table) = self.tracked(&tracker.store).cloned() else { return Ok(Pending::default()) };
+        let changes = tracker.logged_for(&self.view.id(), &table)? + tracker.unlogged(&table)?;
+        Ok(Pending { changes, ..Pending::default() })
+    }
+
+    fn is_known_idle(&self, tracker: &Tracker) -> bool {
+        self.tracked(&tracker.store).is_some_and(|table| tracker.is_known_idle(&self.view.key, table))
+    }
+
+    fn outline(&self, tracker: &mut Tracker) -> Result<Changes> {
+        let (home, name) = (&self.view.home, &self.used.name);
+        // A view is read beneath its ORDER BY.
+        let rows =
+            tracker.store.view_at(home, name).map(|view| view.plan().map(|plan| view.rows(&plan))).transpose()?;
+        let key =
+            tracker.store.table(home, name).map_or_else(|| tracker.delta_name(home, name), |table| table.key.clone());
+        Ok(Changes {
+            rows: rows.unwrap_or_else(|| name.sql(home)),
+            changed_rows: system_table(home, &key),
+            ..Changes::default()
+        })
+    }
+
+    fn changes(&self, tracker: &mut Tracker, is_first_load: bool) -> Result<Changes> {
+        let outline = self.outline(tracker)?;
+        let Some(table) = self.tracked(&tracker.store).filter(|_| !is_first_load).cloned() else { return Ok(outline) };
+        let table = tracker.close_batch_for(&self.view.id(), &table)?;
+        let (count, changed_rows) = (table.ahead_of(&self.view.key), rows_after(&table, table.cursors[&self.view.key]));
+        Ok(Changes { changed_rows, count, size: table.row_count, tracked: Some(table), ..outline })
+    }
+
+    fn trim(&self, tracker: &mut Tracker, _: &Changes, _: bool) -> Result<()> {
+        // This moves all the view's cursors with one statement, which leaves nothing to do for its other tables.
+        Ok(tracker.consume(&self.view.id())?)
+    }
+
+    fn table(&self) -> Option<&ObjectName> {
+        Some(&self.used.name)
+    }
+
+    fn is_tracked(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,176 @@
+//! Builds a view's state from its sources' present rows.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::attachments::remember_attachments;
+use super::audit::{audit, audit_table};
+use super::compile::{Compiled, complete, new_view, recompile};
+use super::diff::{Detail, Diff};
+use super::index::create_index;
+use super::observers::{Observers, keep_rows_before, report_rows_since};
+use super::pending_changes::PendingChanges;
+use super::program::run_program;
+use super::shared_table::{deposit, withdraw};
+use super::tracking::shrink;
+use crate::bind::Unsupported;
+use crate::catalog::{View, system_table};
+use crate::database::Transaction;
+use crate::db::Value;
+use crate::error::{Error, Result};
+use crate::execute::Work;
+use crate::ir::{Column, Scalar};
+use crate::plan::Label;
+use crate::source::{self, instant};
+use crate::sql;
+
+/// What bringing a view's state up to date did.
+pub struct Done {
+    pub work: Work,
+    pub diff: Option<Diff>,
+}
+
+/// Why a view goes without a plan, after a step of that failed on some row's values.
+pub fn fails_in_stages(error: &Error) -> Unsupported {
+    Unsupported(format!("its incremental plan fails on values that its query accepts ({})", error.first_line()))
+}
+
+/// Builds a view in one transaction, which `finish` may add to. A stage may evaluate an expression for rows
+/// that DuckDB's own plan skips; if that fails where the query does not, the query itself serves as the plan.
+pub fn build_or_fall_back(
+    tx: &mut Transaction,
+    draft: &View,
+    compiled: Compiled,
+    detail: Detail,
+    finish: &dyn Fn(&mut Transaction, &View, &Done) -> Result<()>,
+) -> Result<(Arc<View>, Done)> {
+    let build = |tx: &mut Transaction, compiled: Compiled| {
+        tx.atomically(|tx| {
+            build(tx, draft, compiled, detail).and_then(|(view, done)| finish(tx, &view, &done).map(|()| (view, done)))
+        })
+    };
+    let definition = compiled.definition.clone();
+    match build(tx, compiled) {
+        Err(error) if definition.full_refresh.is_none() && error.is_about_values() && !tx.in_transaction() => {
+            let reason = fails_in_stages(&error);
+            let compiled = complete(tx, definition, Some(reason))?;
+            build(tx, compiled)
+        }
+        result => result,
+    }
+}
+
+/// Gives the view that `draft` names a new plan, and builds its state from its sources' present rows.
+fn build(tx: &mut Transaction, draft: &View, compiled: Compiled, detail: Detail) -> Result<(Arc<View>, Done)> {
+    let (started, Compiled { definition, plan, label }) = (Instant::now(), compiled);
+    let mut view = new_view(&draft.home, &draft.key, draft.name.clone(), definition, plan);
+    let (plan, previous) = (view.plan()?, tx.catalog()?.current(draft));
+    tx.store()?.prepare_home(&view.home)?;
+    let left_behind = tx.catalog()?.followed_by(&view.id());
+    let observers = Observers::of_build(tx, &view, detail)?;
+    let before = previous.as_ref().map(|previous| keep_rows_before(tx, previous, &observers)).transpose()?.flatten();
+    if let Some(previous) = &previous {
+        demolish(tx, previous)?;
+    }
+    source::tracked_names(&view).iter().try_for_each(|name| audit_table(tx, &view.home, name))?;
+    let mut tracker = tx.tracker()?;
+    source::followed(&view).iter().try_for_each(|source| source.start(&mut tracker))?;
+    remember_attachments(tx, &view)?;
+    let changes = PendingChanges::take(tx, &view, true)?;
+    if let Some(misfit) = changes.misfit() {
+        return Err(Error::new(format!("its sources changed while it was being built: {misfit}")));
+    }
+    let work = load_state(tx, &view, &changes)?;
+    changes.finish(tx, &view, true)?;
+    view.definition.build_ms =
+        work.steps.iter().map(|step| step.duration).sum::<std::time::Duration>().min(started.elapsed()).as_secs_f64()
+            * 1000.0;
+    let published = view.published_query(&plan);
+    tx.connection.execute(&format!("CREATE OR REPLACE VIEW {} AS\n{published}", view.sql_name()))?;
+    let view = tx.store()?.save_view(view, &label_columns(&label, &published))?;
+    tx.caches().forget_relations();
+    left_behind.iter().try_for_each(|source| shrink(tx, source))?;
+
+    deposit(tx, &view)?;
+    let diff = report_rows_since(tx, &view, before, observers)?;
+    let has_feed = |view: &View| view.definition.delivery.feed_rows.is_some();
+    if previous.as_deref().is_some_and(has_feed) && !has_feed(&view) {
+        // The feed skips a position, so that a consumer learns of the gap should it come back.
+        let position = tx.catalog()?.feed_position(&view)? + 1;
+        tx.store()?.end_feed_at(&view, position, 0)?;
+    }
+    if previous.is_some() {
+        mend_dependants(tx, &view)?;
+    }
+    Ok((view, Done { work, diff }))
+}
+
+/// Rebuilds the views that read columns which `view` no longer has, or has with another type.
+fn mend_dependants(tx: &mut Transaction, view: &View) -> Result<()> {
+    for dependant in tx.catalog()?.dependants(view).into_iter().filter(|dependant| dependant.home == view.home) {
+        tx.findings().audited.remove(&dependant.id());
+        let audited = audit(tx, &dependant)?;
+        if audited.rebuild_reason.is_some() {
+            let name = tx.display(&dependant);
+            let refusal =
+                |error: Error| error.context(format_args!("the materialized view {name} would no longer work"));
+            let compiled = match recompile(tx, &audited, None) {
+                Err(_) if tx.applies()? => {
+                    tx.client.applying.left_broken.push(audited.id());
+                    continue;
+                }
+                compiled => compiled.map_err(refusal)?,
+            };
+            build(tx, &audited, compiled, Detail::Nothing).map_err(refusal)?;
+        }
+    }
+    Ok(())
+}
+
+/// Builds the tables of all a view's stages from its sources' present rows.
+pub fn load_state(tx: &mut Transaction, view: &View, changes: &PendingChanges) -> Result<crate::execute::Work> {
+    let plan = view.plan()?;
+    let at = changes.tick().map_or_else(Scalar::now, |tick| instant(tick.now));
+    let work = run_program(tx, view, changes, (crate::delta::recompute_at(&plan, at), &[]), |_, _, _| Ok(()))?;
+    create_index(tx, view).map(|()| work)
+}
+
+/// Drops a view's state and its cursors, and takes its rows out of its sink.
+pub fn demolish(tx: &mut Transaction, view: &View) -> Result<()> {
+    withdraw(tx, view)?;
+    for table in &view.definition.state_tables {
+        tx.connection.execute(&format!("DROP TABLE IF EXISTS {}", system_table(&view.home, table)))?;
+    }
+    Ok(tx.store()?.remove_cursors(&view.id())?)
+}
+
+fn label_columns(label: &Label, published: &str) -> Vec<(&'static str, Value)> {
+    let name = |column: &Column| match label.calls.iter().find(|(result, _)| result == column) {
+        Some((_, call)) => sql::describe_call(call, &|column| column.name.to_string()),
+        None => column.name.to_string(),
+    };
+    let joined = |scalars: &[Scalar], separator: &str| {
+        scalars.iter().map(|scalar| sql::describe(scalar, &name)).collect::<Vec<String>>().join(separator)
+    };
+    let unless_empty = |text: String| Value::from(Some(text).filter(|text| !text.is_empty()));
+    vec![
+        ("group_columns", unless_empty(joined(&label.group_keys, ","))),
+        (
+            "aggregate_types",
+            unless_empty(label.calls.iter().map(|(_, call)| call.function.as_str()).collect::<Vec<&str>>().join(",")),
+        ),
+        ("having_predicate", unless_empty(joined(&label.having, " AND "))),
+        (
+            "has_minmax",
+            label
+                .calls
+                .iter()
+                .any(|(_, call)| ["min", "max", "arg_min", "arg_max"].contains(&call.function.as_str()))
+                .into(),
+        ),
+        ("has_join", label.has_join.into()),
+        ("has_left_join", label.has_left_join.into()),
+        ("has_full_outer", label.has_full_join.into()),
+        ("published_query", published.into()),
+    ]
+}

@@ -1,0 +1,106 @@
+//! `CREATE MATERIALIZED VIEW`: what must hold before a view is built, and what its author is told.
+
+use std::sync::Arc;
+
+use super::audit::refuse_if_displaced;
+use super::build::{Done, build_or_fall_back};
+use super::compile::{compile_new, new_view};
+use super::diff::Detail;
+use super::graph::refuse_cycle;
+use super::observers::owe_deliveries;
+use super::options::{KNOWN_OPTIONS, schedule_for};
+use super::placement::place_registry_of_first_view;
+use super::program::refresh_sql;
+use super::shared_table::create_sink_if_missing;
+use crate::bind::ObjectName;
+use crate::catalog::{View, unique_name};
+use crate::database::Transaction;
+use crate::error::{Error, Result};
+use crate::syntax::{CreateView, IfExists, Name};
+use crate::{settings, sink};
+
+pub fn define_view(
+    tx: &mut Transaction,
+    sql: &str,
+    create: &CreateView,
+    if_exists: IfExists,
+) -> Result<Option<Arc<View>>> {
+    let place = tx.place_for_new(&create.name)?;
+    let (home, name) = (&place[0], ObjectName::at(&place[0], &place));
+    let previous = tx.catalog()?.view_at(home, &name).cloned();
+    previous.iter().filter(|_| if_exists != IfExists::Keep).try_for_each(|view| refuse_if_displaced(tx, view))?;
+    let occupant = tx.resolve(&Name(place.to_vec()))?;
+    match (&previous, occupant) {
+        (Some(_), _) | (None, Some(_)) if if_exists == IfExists::Keep => {
+            tx.note(format!("{name} already exists, and stays as it is"));
+            return Ok(None);
+        }
+        (Some(_), _) if if_exists == IfExists::Fail => {
+            return Err(Error::catalog(format!("the materialized view {name} already exists"))
+                .with_hint("use CREATE OR REPLACE MATERIALIZED VIEW"));
+        }
+        (None, Some((_, is_table))) => {
+            return Err(Error::catalog(format!(
+                "{name} already exists, as a {}",
+                if is_table { "table" } else { "plain view" }
+            )));
+        }
+        _ if name.name.to_ascii_lowercase().starts_with("openivm_") => {
+            return Err(Error::new("names that start with openivm_ are reserved"));
+        }
+        _ => {}
+    }
+    let compiled = compile_new(tx, sql, create, home)?;
+    place_registry_of_first_view(tx, home)?;
+    let key = previous.as_ref().map_or_else(|| free_key(tx, home, &name), |view| Ok(view.key.clone()))?;
+    let draft = new_view(home, &key, name, compiled.definition.clone(), compiled.plan.clone());
+    refuse_cycle(tx, &draft)?;
+    let store = tx.store()?;
+    sink::of(&store, &draft).iter().try_for_each(|sink| sink.check_new(&store, &draft))?;
+    let schedule = schedule_for(tx, create.timing.as_ref(), previous.as_deref())?;
+    if tx.is_rehearsing() {
+        let query = draft.definition.named_query();
+        let create = format!("CREATE OR REPLACE VIEW {} AS {query}", draft.sql_name());
+        tx.connection.as_user(|user| user.execute(&create))?;
+        tx.caches().forget_relations();
+        return create_sink_if_missing(tx, &draft, &draft.sql_name()).map(|()| Some(Arc::new(draft)));
+    }
+    let finish = |tx: &mut Transaction, view: &View, _: &Done| {
+        owe_deliveries(tx, view)?;
+        Ok(tx.store()?.set_schedule(view, schedule.clone())?)
+    };
+    let (view, _) = build_or_fall_back(tx, &draft, compiled, Detail::Nothing, &finish)?;
+    if let Some(reason) = &view.definition.full_refresh {
+        tx.warn(format!("{} is recomputed on every refresh, because {reason}", view.name));
+    }
+    for (source, pin) in view.definition.sources.iter().filter_map(|source| Some((&source.name, source.pin.as_ref()?)))
+    {
+        if !pin.has_history {
+            let warning = format!("{source} has no history here, so its present rows stand in for {}", pin.clause());
+            tx.warn(warning);
+        }
+    }
+    for (option, _) in create.options.iter().filter(|(option, _)| !KNOWN_OPTIONS.contains(&option.as_str())) {
+        tx.note(format!("the option {option} has no effect; it is stored in openivm_views.options_json"));
+    }
+    write_compiled_sql(tx, &view).map(|()| Some(view))
+}
+
+pub fn free_key(tx: &mut Transaction, home: &str, name: &ObjectName) -> Result<String> {
+    let views = &tx.catalog()?.views;
+    let wanted = if name.schema == "main" { name.name.clone() } else { format!("{}_{}", name.schema, name.name) };
+    Ok(unique_name(&wanted, |key| views.iter().any(|view| view.home == home && view.key.eq_ignore_ascii_case(key))))
+}
+
+fn write_compiled_sql(tx: &mut Transaction, view: &View) -> Result<()> {
+    let folder = std::path::PathBuf::from(settings::FILES_PATH.get(tx.connection)?);
+    if !folder.as_os_str().is_empty() {
+        let stem: String = view.key.chars().map(|c| if c.is_alphanumeric() { c } else { '_' }).collect();
+        let (path, program) =
+            (folder.join(format!("openivm_refresh_{stem}.sql")), refresh_sql(tx, view)?.join(";\n\n") + ";\n");
+        if let Err(error) = std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(&path, program)) {
+            tx.warn(format!("cannot write {}: {error}", path.display()));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! A change of a view's rows as people see it: rows that came, went, or under one key did both.
+
+use crate::db::{DbResult, Queryable, Scope};
+use crate::plan::Plan;
+use crate::sink::{NEW_WEIGHT, OLD_WEIGHT, changed_names, paired, row_order};
+use crate::sql::{list, type_name};
+
+/// How much to find out about the rows that a refresh changes. Each step up costs more.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Detail {
+    #[default]
+    Nothing,
+    Counts,
+    Rows,
+}
+
+/// How many rows a diff shows.
+const SHOWN: usize = 20;
+
+#[derive(Debug, Clone, Default)]
+pub struct Diff {
+    pub added: u64,
+    pub changed: u64,
+    pub removed: u64,
+    /// Names and types.
+    pub columns: Vec<(String, String)>,
+    /// The first few.
+    pub rows: Vec<DiffRow>,
+}
+
+/// A row that came, went, or under one key did both.
+#[derive(Debug, Clone)]
+pub struct DiffRow {
+    pub before: Option<Vec<Option<String>>>,
+    pub after: Option<Vec<Option<String>>>,
+}
+
+pub fn summarise(scope: &Scope, plan: &Plan, change: &str, with_rows: bool) -> DbResult<Diff> {
+    let (was, is, names) = (OLD_WEIGHT, NEW_WEIGHT, changed_names(plan));
+    let totals = format!(
+        "coalesce(sum({is}) FILTER ({was} IS NULL), 0), count({was} + {is}), coalesce(-sum({was}) FILTER ({is} IS NULL), 0)"
+    );
+    let (added, changed, removed) = scope.one(&paired(plan, change, &totals, ""), &[])?;
+    let mut diff = Diff {
+        added,
+        changed,
+        removed,
+        columns: plan.outputs.iter().map(|(name, column)| (name.clone(), type_name(&column.ty))).collect(),
+        rows: Vec::new(),
+    };
+    if with_rows {
+        let values = ["old", "new"]
+            .map(|side| format!("[{}]", list(&names, |name| format!("{side}.{name}::VARCHAR"))))
+            .join(", ");
+        let first = format!("ORDER BY {} LIMIT {SHOWN}", row_order(plan));
+        for (was, is, before, after) in scope.all::<(Option<i64>, Option<i64>, _, _)>(
+            &paired(plan, change, &format!("{was}, {is}, {values}"), &first),
+            &[],
+        )? {
+            let copies = was.unwrap_or(0).abs().max(is.unwrap_or(0)) as usize;
+            let shown = DiffRow { before: was.and(Some(before)), after: is.and(Some(after)) };
+            diff.rows.extend(std::iter::repeat_n(shown, copies.min(SHOWN - diff.rows.len())));
+        }
+    }
+    Ok(diff)
+}

@@ -1,0 +1,140 @@
+//! How fresh each view is. Nothing here writes.
+
+use std::sync::Arc;
+
+use super::attachments::{catalogs_of, with_attachments};
+use super::audit::{diagnose, is_displaced};
+use super::compile::recompile;
+use super::graph::cascading;
+use crate::catalog::{Id, View, database_type};
+use crate::database::{Transaction, TransactionStatus};
+use crate::error::Result;
+use crate::settings::Cascade;
+use crate::source::{self, Pending};
+use crate::syntax::tokens;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Freshness {
+    Fresh,
+    /// With what makes it so, unless that is its own pending changes.
+    Stale(Option<String>),
+    /// Only the clock went on since its instant.
+    Aged(String),
+    Broken(String),
+    /// What it reads is not captured, so only a refresh can tell.
+    Untracked,
+}
+
+impl Freshness {
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Fresh => "fresh",
+            Self::Stale(_) | Self::Aged(_) | Self::Untracked => "stale",
+            Self::Broken(_) => "broken",
+        }
+    }
+
+    pub fn reason(&self) -> Option<&str> {
+        match self {
+            Self::Stale(Some(reason)) | Self::Aged(reason) | Self::Broken(reason) => Some(reason),
+            Self::Untracked => Some("its changes are not tracked"),
+            _ => None,
+        }
+    }
+}
+
+/// For each view, also how many changes it has pending. A view is no fresher than those that it reads.
+pub fn freshness(tx: &mut Transaction, views: &[Arc<View>]) -> Result<Vec<(Freshness, u64)>> {
+    let mut known: Vec<(Arc<View>, Freshness, u64)> = Vec::new();
+    for view in cascading(tx, views.to_vec(), Cascade::Upstream)? {
+        let (mut freshness, pending) = own_freshness(tx, &view)?;
+        let behind = known.iter().find(|(other, freshness, _)| view.is_fed_by(other) && *freshness != Freshness::Fresh);
+        if let Some((other, theirs, _)) = behind.filter(|_| freshness == Freshness::Fresh) {
+            freshness = Freshness::Stale(Some(format!("{} is {}", other.name, theirs.word())));
+        }
+        known.push((view, freshness, pending));
+    }
+    let of = |view: &Arc<View>| {
+        known.iter().find(|(other, ..)| other.is(view)).map(|(_, freshness, pending)| (freshness.clone(), *pending))
+    };
+    Ok(views.iter().filter_map(of).collect())
+}
+
+pub fn own_freshness(tx: &mut Transaction, view: &View) -> Result<(Freshness, u64)> {
+    if let Some(reason) = diagnose(tx, view)? {
+        let is_broken = is_displaced(tx, view)? || recompile(tx, view, None).is_err();
+        return Ok((if is_broken { Freshness::Broken(reason) } else { Freshness::Stale(Some(reason)) }, 0));
+    }
+    let (mut tracker, mut all, mut counted) = (tx.tracker()?, Pending::default(), Vec::new());
+    for source in source::followed(view) {
+        // A table may be two sources, of which one is pinned.
+        if let Some(table) = source.table().filter(|_| source.is_tracked()) {
+            if counted.contains(table) {
+                continue;
+            }
+            counted.push(table.clone());
+        }
+        let own = match source.pending(&mut tracker) {
+            Err(error) if error.is_about_input && !error.is_final() => {
+                return Ok((Freshness::Broken(error.to_string()), all.changes));
+            }
+            own => own?,
+        };
+        all =
+            Pending { changes: all.changes + own.changes, reason: all.reason.or(own.reason), age: all.age.or(own.age) };
+    }
+    let freshness = match all {
+        _ if view.definition.full_refresh.is_some() => Freshness::Untracked,
+        Pending { changes: 0, reason: None, age } => age.map_or(Freshness::Fresh, Freshness::Aged),
+        Pending { reason, .. } => Freshness::Stale(reason),
+    };
+    Ok((freshness, all.changes))
+}
+
+/// Adds a notice for each view that a query names, and that is known to be behind.
+pub fn warn_of_stale_views(tx: &mut Transaction, sql: &str) -> Result<()> {
+    if tx.status() == TransactionStatus::Failed || tx.catalog()?.views.is_empty() {
+        return Ok(());
+    }
+    let mentioned: Vec<String> = tokens(sql).filter_map(|token| Some(token.name()?.to_ascii_lowercase())).collect();
+    let mut views = tx.catalog()?.views.clone();
+    views.retain(|view| mentioned.contains(&view.name.name.to_ascii_lowercase()));
+    // A mere query attaches nothing.
+    views.retain(|view| {
+        catalogs_of(view).all(|catalog| database_type(tx.connection, catalog).is_ok_and(|kind| kind.is_some()))
+    });
+    for (view, (freshness, pending)) in views.iter().zip(freshness(tx, &views)?) {
+        let cause = match &freshness {
+            Freshness::Fresh | Freshness::Aged(_) | Freshness::Untracked => continue,
+            Freshness::Stale(None) => format!("{pending} change{} pending", if pending == 1 { "" } else { "s" }),
+            _ => freshness.reason().unwrap_or_default().to_owned(),
+        };
+        let name = tx.display(view);
+        tx.note(format!("{name} is {} ({cause})", freshness.word()));
+    }
+    Ok(())
+}
+
+/// Why a view that was just refreshed is still stale, if it is. `caught_up` are the views that are known to be
+/// fresh, or were refreshed with it, and gains those that turn out to be fresh.
+pub fn stale_upstream(tx: &mut Transaction, view: &View, caught_up: &mut Vec<Id>) -> Result<Option<String>> {
+    for other in tx.catalog()?.feeding(view) {
+        if caught_up.contains(&other.id()) {
+            continue;
+        }
+        if let Some(reason) = stale_upstream(tx, &other, caught_up)? {
+            return Ok(Some(reason));
+        }
+        let own = with_attachments(tx, std::slice::from_ref(&other), |tx| own_freshness(tx, &other))?;
+        let name = tx.display(&other);
+        match own {
+            (Freshness::Fresh, _) => caught_up.push(other.id()),
+            (Freshness::Stale(None), 1) => return Ok(Some(format!("{name} has 1 change pending"))),
+            (Freshness::Stale(None), pending) => return Ok(Some(format!("{name} has {pending} changes pending"))),
+            (behind, _) => {
+                return Ok(Some(format!("{name} is {} ({})", behind.word(), behind.reason().unwrap_or_default())));
+            }
+        }
+    }
+    Ok(None)
+}

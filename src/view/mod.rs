@@ -1,0 +1,47 @@
+//! Creates, builds, alters and drops views, and keeps them right through changes of what they read.
+
+mod attachments;
+mod audit;
+mod build;
+mod compile;
+mod create;
+mod diff;
+mod drop;
+mod freshness;
+mod graph;
+mod index;
+mod inputs;
+mod observers;
+mod options;
+mod pending_changes;
+mod placement;
+mod program;
+mod rename;
+mod schema_change;
+mod shared_table;
+mod spark;
+mod statistics;
+mod tracking;
+mod writes;
+
+pub use attachments::{catalogs_of, with_attachments};
+pub use audit::{abandon, audit, audit_source, diagnose, refuse_if_displaced};
+pub use build::{Done, build_or_fall_back, fails_in_stages, load_state};
+pub use compile::{compile_new, new_view, query_for_today, recompile};
+pub use create::{define_view, free_key};
+pub use diff::{Detail, Diff, DiffRow, summarise};
+pub use drop::drop_view;
+pub use freshness::{Freshness, freshness, own_freshness, stale_upstream, warn_of_stale_views};
+pub use graph::{cascading, in_order, refuse_cycle};
+pub use index::{mend_index, note_index_change};
+pub use inputs::inputs_of;
+pub use observers::{Observers, deliver, keep_rows_before, report_rows_since};
+pub use options::{cast_mode, first_by_cron, schedule_for};
+pub use pending_changes::PendingChanges;
+pub use placement::{move_registry, reread_registries, under_lease};
+pub use program::{refresh_sql, run_program};
+pub use schema_change::{Changed, change_schema, check_before_commit};
+pub use spark::{in_spark_dialect, translated};
+pub use statistics::profiles;
+pub use tracking::{remove_trigger, set_capture, subscribe, unsubscribe};
+pub use writes::{prepare, write};

@@ -1,0 +1,169 @@
+//! Hands the change of a view's own rows to all who follow it: the views that read it, its sinks, and the person at
+//! the prompt.
+
+use super::audit::abandon;
+use super::diff::{Detail, Diff, summarise};
+use crate::bind::{TableColumn, columns_of};
+use crate::catalog::{TrackedTable, View};
+use crate::database::{Transaction, locked};
+use crate::db::{DbResult, Scope};
+use crate::error::Result;
+use crate::plan::Plan;
+use crate::sink::{self, Change, Sink, as_change, owe_delivery};
+use crate::source::{difference, log};
+
+const ROWS_BEFORE: &str = "temp.main.openivm_rows_before";
+
+pub struct Observers {
+    /// The table by which other views follow this one.
+    log: Option<TrackedTable>,
+    sinks: Vec<&'static dyn Sink>,
+    detail: Detail,
+    pub diff: Option<Diff>,
+}
+
+/// A view's plan and columns from before it was built again. Its rows are in a temporary table.
+pub struct Before(Plan, Vec<TableColumn>);
+
+/// Fails unless the view fits its sinks.
+pub fn check_sinks(tx: &mut Transaction, view: &View) -> Result<()> {
+    sink::of(tx.catalog()?, view).iter().try_for_each(|sink| sink.check(tx.connection, view))
+}
+
+impl Observers {
+    /// Without the sinks that hold the view's rows, which a build empties and fills by itself.
+    pub fn of_build(tx: &mut Transaction, view: &View, detail: Detail) -> Result<Self> {
+        tx.note_change(&view.id(), false);
+        let catalog = tx.catalog()?;
+        let sinks = sink::of(catalog, view).into_iter().filter(|sink| sink.table(view).is_none()).collect();
+        let diff = (detail != Detail::Nothing).then(Diff::default);
+        Ok(Self { log: catalog.table(&view.home, &view.name).cloned(), sinks, detail, diff })
+    }
+
+    pub fn of_refresh(tx: &mut Transaction, view: &View, detail: Detail) -> Result<Self> {
+        check_sinks(tx, view)?;
+        let sinks = sink::of(tx.catalog()?, view);
+        sinks.iter().filter_map(|sink| sink.table(view)).try_for_each(|table| tx.note_write(&table.name, false))?;
+        Ok(Self { sinks, ..Self::of_build(tx, view, detail)? })
+    }
+
+    pub fn wants_change(&self) -> bool {
+        self.log.is_some() || self.wants_whole_rows()
+    }
+
+    fn wants_whole_rows(&self) -> bool {
+        !self.sinks.is_empty() || self.detail != Detail::Nothing
+    }
+
+    pub fn hand_on(&mut self, tx: &mut Transaction, view: &View, change: &Change) -> DbResult<()> {
+        self.log(tx, change.scope, change.rows)?;
+        self.hand_to_sinks(tx, view, change)?;
+        if self.detail != Detail::Nothing {
+            self.diff = Some(summarise(change.scope, change.plan, change.rows, self.detail == Detail::Rows)?);
+        }
+        Ok(())
+    }
+
+    fn log(&self, tx: &mut Transaction, scope: &Scope, rows: &str) -> DbResult<()> {
+        let Some(table) = &self.log else { return Ok(()) };
+        tx.note_change(&table.id(), false);
+        log(scope, table, rows)
+    }
+
+    fn hand_to_sinks(&self, tx: &mut Transaction, view: &View, change: &Change) -> DbResult<()> {
+        tx.client.to_deliver.extend(self.sinks.iter().any(|sink| sink.owed_note().is_some()).then(|| view.id()));
+        self.sinks.iter().try_for_each(|sink| sink.take(&mut tx.store()?, view, change))
+    }
+}
+
+/// Copies a view's rows, if anyone will want to know how a rebuild changes them.
+pub fn keep_rows_before(tx: &mut Transaction, view: &View, observers: &Observers) -> Result<Option<Before>> {
+    if !observers.wants_change() {
+        return Ok(None);
+    }
+    let plan = view.plan()?;
+    let rows = view.rows(&plan);
+    // Its table may have been dropped.
+    let Ok(columns) = columns_of(tx.connection, &rows) else { return Ok(None) };
+    tx.connection.execute(&format!("CREATE OR REPLACE TEMP TABLE {ROWS_BEFORE} AS FROM {rows}"))?;
+    Ok(Some(Before((*plan).clone(), columns)))
+}
+
+/// Hands on just the rows that a rebuild really changed.
+pub fn report_rows_since(
+    tx: &mut Transaction,
+    view: &View,
+    before: Option<Before>,
+    mut observers: Observers,
+) -> Result<Option<Diff>> {
+    let is_comparable = |columns: &[TableColumn]| {
+        before.as_ref().is_some_and(|Before(_, old)| columns.iter().all(|column| old.contains(column)))
+    };
+    observers.log = tx.catalog()?.table(&view.home, &view.name).cloned();
+    if let Some(log) = &observers.log {
+        let fault = tx.tracker()?.misshapen(log);
+        if let Some(reason) =
+            fault.or_else(|| (!is_comparable(&log.columns)).then(|| format!("{} was built again", view.name)))
+        {
+            abandon(tx, log, &reason)?;
+            observers.log = None;
+        }
+    }
+    let Some(Before(old_plan, old_columns)) = before else { return Ok(None) };
+    let (plan, connection) = (&*view.plan()?, tx.connection);
+    let rows = view.rows(plan);
+    let columns = columns_of(connection, &rows)?;
+    if columns == old_columns && observers.wants_whole_rows() {
+        difference(connection, &columns, [ROWS_BEFORE, &rows], |scope, rows| {
+            observers.hand_on(tx, view, &Change { scope, plan, rows })
+        })?;
+    } else {
+        if let Some(log) = &observers.log {
+            difference(connection, &log.columns, [ROWS_BEFORE, &rows], |scope, change| {
+                observers.log(tx, scope, change)
+            })?;
+        }
+        // No row of other columns is the same as it was.
+        for (plan, rows, weight) in [(&old_plan, ROWS_BEFORE, -1), (plan, &rows, 1)] {
+            let names: Vec<String> = plan.outputs.iter().map(|(name, _)| name.clone()).collect();
+            observers.hand_to_sinks(
+                tx,
+                view,
+                &Change { scope: &Scope::plain(connection), plan, rows: &as_change(&names, rows, weight) },
+            )?;
+        }
+        observers.diff = None;
+    }
+    connection.execute(&format!("DROP TABLE {ROWS_BEFORE}"))?;
+    Ok(observers.diff)
+}
+
+/// For a new view, whose sinks have had nothing yet.
+pub fn owe_deliveries(tx: &mut Transaction, view: &View) -> Result<()> {
+    for note in sink::of(tx.catalog()?, view).iter().filter_map(|sink| sink.owed_note()) {
+        owe_delivery(&mut tx.store()?, view, note)?;
+        tx.client.to_deliver.push(view.id());
+    }
+    Ok(())
+}
+
+/// Does what a view's sinks leave for after the commit. Inside a transaction it waits for that.
+pub fn deliver(tx: &mut Transaction, view: &View) -> Result<()> {
+    if tx.in_transaction() {
+        return Ok(());
+    }
+    tx.client.to_deliver.retain(|id| *id != view.id());
+    for (sink, note) in sink::of(tx.catalog()?, view).into_iter().filter_map(|sink| Some((sink, sink.owed_note()?))) {
+        let owed = tx.catalog()?.note(view, note).map(String::from);
+        tx.client.activity.set(format!("publishing {}", view.name));
+        tx.unlocked(|tx| {
+            let _turn = locked(&tx.database.delivery);
+            sink.deliver(tx.connection, view, owed.is_some())
+        })?;
+        // Another session may have changed the view meanwhile.
+        if tx.catalog()?.note(view, note) == owed.as_deref() {
+            tx.set_note(view, note, None)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! A view's options and its schedule, checked before anything is built.
+
+use std::path::Path;
+
+use crate::catalog::{Delivery, Schedule, Time, View, anchored, next_by_cron, now};
+use crate::database::Transaction;
+use crate::db::{Queryable, params};
+use crate::error::{Error, Result};
+use crate::settings::{self, CastMode};
+use crate::sink::parse_cast_mode;
+use crate::syntax::{CreateView, Quoted, Timing};
+
+pub const KNOWN_OPTIONS: [&str; 5] = ["change_feed", "change_feed_rows", "publish", "cast_mode", "append_only"];
+
+const FEED_ROWS: u64 = 1_000_000;
+
+const LONGEST_INTERVAL: f64 = 100.0 * 365.0 * 86_400.0;
+
+fn option<'a>(options: &'a [(String, String)], name: &str) -> Option<&'a str> {
+    options.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.as_str())
+}
+
+fn refusal(name: &str, value: &str, example: &str) -> Error {
+    Error::new(format!("the option {name} cannot be '{value}'")).with_hint(format!("for example, {name} = {example}"))
+}
+
+fn flag(options: &[(String, String)], name: &str) -> Result<bool> {
+    match option(options, name).unwrap_or("false") {
+        value if value.eq_ignore_ascii_case("true") => Ok(true),
+        value if value.eq_ignore_ascii_case("false") => Ok(false),
+        value => Err(refusal(name, value, "true")),
+    }
+}
+
+/// The option `cast_mode`, if it is given.
+pub fn cast_mode(options: &[(String, String)]) -> Result<Option<CastMode>> {
+    let parse = |given: &str| {
+        parse_cast_mode(given).ok_or_else(|| refusal("cast_mode", given, "'strict', 'assign' or 'explicit'"))
+    };
+    option(options, "cast_mode").map(parse).transpose()
+}
+
+pub fn first_by_cron(Quoted { text, position }: &Quoted, now: Time) -> Result<Time> {
+    next_by_cron(text, now).map_err(|cause| {
+        Error::new(format!("'{text}' is not a cron expression that ever comes due ({cause})"))
+            .at(*position)
+            .with_hint("give minute, hour, day, month and weekday, as in '30 6 * * MON-FRI', or a name like '@hourly'")
+    })
+}
+
+/// The schedule that `timing` asks for. A view keeps its turn if that is the one that it has.
+pub fn schedule_for(tx: &mut Transaction, timing: Option<&Timing>, view: Option<&View>) -> Result<Schedule> {
+    let before = view.map(|view| tx.store()?.schedule(view)).transpose()?.unwrap_or_default();
+    let (interval, cron) = match timing {
+        Some(Timing::Every(interval)) => (Some(seconds_in(tx, interval)?), None),
+        Some(Timing::Cron(cron)) => (None, first_by_cron(cron, now(tx.connection)).map(|_| Some(cron.text.clone()))?),
+        None => (None, None),
+    };
+    Ok(match (interval, &cron) == (before.interval, &before.cron) {
+        true => before,
+        false => Schedule { interval, cron, ..before }.starting(now(tx.connection)),
+    })
+}
+
+fn seconds_in(tx: &Transaction, Quoted { text, position }: &Quoted) -> Result<i64> {
+    let fault = match tx.connection.one::<Option<f64>>("SELECT epoch(TRY_CAST($1 AS INTERVAL))", &params![text])? {
+        Some(seconds @ 60.0..=LONGEST_INTERVAL) => return Ok(seconds as i64),
+        Some(..60.0) => "is shorter than one minute, the least interval",
+        Some(_) => "is longer than 100 years",
+        None => "is not an interval",
+    };
+    Err(Error::new(format!("'{text}' {fault}")).at(*position).with_hint("for example, REFRESH EVERY '5 minutes'"))
+}
+
+pub fn delivery_for(tx: &mut Transaction, create: &CreateView, home: &str) -> Result<Delivery> {
+    let options = &create.options;
+    flag(options, "append_only")?;
+    let rows = option(options, "change_feed_rows").map_or(Ok(FEED_ROWS), |given| {
+        let rows = given.replace('_', "").parse().ok().filter(|rows| (1..1 << 62).contains(rows));
+        rows.ok_or_else(|| refusal("change_feed_rows", given, "100000"))
+    })?;
+    let mode = cast_mode(options)?.map_or_else(|| settings::CAST_MODE.get(tx.connection), Ok)?;
+    let sink = create.name.last().split_once('$').filter(|(sink, suffix)| !sink.is_empty() && !suffix.is_empty());
+    Ok(Delivery {
+        feed_rows: flag(options, "change_feed")?.then_some(rows),
+        publish: option(options, "publish").map(|path| published_path(tx, path, home)).transpose()?,
+        sink: sink.map(|(sink, _)| (sink.to_owned(), mode.to_string())),
+    })
+}
+
+fn published_path(tx: &Transaction, given: &str, home: &str) -> Result<String> {
+    let path = Path::new(given);
+    let is_known = |known: &&str| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(known));
+    if !["parquet", "csv"].iter().any(is_known) {
+        return Err(refusal("publish", given, "'totals.parquet' or 'totals.csv'"));
+    }
+    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    if !folder.is_dir() {
+        return Err(Error::new(format!("cannot publish to {given}: there is no folder {}", folder.display())));
+    }
+    Ok(anchored(tx.connection, given, home)?)
+}

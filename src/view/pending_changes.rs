@@ -1,0 +1,60 @@
+//! What all of a view's sources have for one refresh.
+
+use std::collections::HashSet;
+
+use crate::catalog::View;
+use crate::database::Transaction;
+use crate::error::Result;
+use crate::source::{self, Changes, Tick};
+
+/// In the order of [`source::followed`].
+pub struct PendingChanges(pub Vec<Changes>);
+
+impl PendingChanges {
+    /// The caller's transaction must apply them, and then call [`Self::finish`].
+    pub fn take(tx: &mut Transaction, view: &View, is_first_load: bool) -> Result<Self> {
+        let mut tracker = tx.tracker()?;
+        source::followed(view)
+            .iter()
+            .map(|source| source.changes(&mut tracker, is_first_load))
+            .collect::<Result<_>>()
+            .map(Self)
+    }
+
+    /// See [`Source::outline`](crate::source::Source::outline).
+    pub fn outline(tx: &mut Transaction, view: &View) -> Result<Self> {
+        let mut tracker = tx.tracker()?;
+        source::followed(view).iter().map(|source| source.outline(&mut tracker)).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn finish(&self, tx: &mut Transaction, view: &View, were_applied: bool) -> Result<()> {
+        let mut tracker = tx.tracker()?;
+        source::followed(view)
+            .iter()
+            .zip(&self.0)
+            .try_for_each(|(source, changes)| source.trim(&mut tracker, changes, were_applied))
+    }
+
+    /// For each source, how many changes it has, and how many rows. A table that is two sources counts once.
+    pub fn sizes(&self) -> Vec<(u64, u64)> {
+        let mut seen = HashSet::new();
+        let once = self.0.iter().filter(|changes| changes.tracked.as_ref().is_none_or(|table| seen.insert(&table.key)));
+        once.map(|changes| (changes.count, changes.size)).collect()
+    }
+
+    pub fn total(&self) -> u64 {
+        self.sizes().iter().map(|(count, _)| count).sum()
+    }
+
+    pub fn tick(&self) -> Option<&Tick> {
+        self.0.iter().find_map(|changes| changes.tick.as_ref())
+    }
+
+    pub fn misfit(&self) -> Option<String> {
+        self.0.iter().find_map(|changes| changes.misfit.clone())
+    }
+
+    pub fn gap(&self) -> Option<String> {
+        self.0.iter().find_map(|changes| changes.gap.clone())
+    }
+}

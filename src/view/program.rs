@@ -1,0 +1,77 @@
+//! Runs a program of steps on a view's tables, or prints it.
+
+use super::compile::query_for_today;
+use super::pending_changes::PendingChanges;
+use crate::catalog::{Definition, View};
+use crate::database::Transaction;
+use crate::db::{Author, DbResult, Scope};
+use crate::delta::{self, Options, Profile, Program};
+use crate::error::Result;
+use crate::execute::{Executor, Work};
+use crate::ir::{Column, Scalar, Step, Table};
+use crate::plan::Plan;
+use crate::source::{instant, recorded_instant};
+use crate::sql;
+
+/// How a view's SQL names its tables.
+fn table_names<'a>(view: &'a View, plan: &'a Plan, changes: &'a PendingChanges) -> impl Fn(Table) -> String + 'a {
+    move |table| match table {
+        Table::Source(_) if view.definition.full_refresh.is_some() => {
+            Definition { query: query_for_today(view), ..view.definition.clone() }.named_query()
+        }
+        Table::Source(source) => changes.0[source].rows.clone(),
+        Table::Pending(source) => changes.0[source].changed_rows.clone(),
+        Table::State(stage) => view.state_table(plan, stage),
+        Table::Temp(temp) => sql::temp_name(temp),
+    }
+}
+
+/// If the program reports a change, `on_change` gets a subquery for it that has the names `columns`.
+pub fn run_program(
+    tx: &mut Transaction,
+    view: &View,
+    changes: &PendingChanges,
+    (program, columns): (Program, &[(String, Column)]),
+    on_change: impl FnOnce(&mut Transaction, &Scope, &str) -> DbResult<()>,
+) -> Result<Work> {
+    let (plan, name, activity, connection) =
+        (view.plan()?, tx.display(view), tx.client.activity.clone(), tx.connection);
+    let (tables, watcher) = (table_names(view, &plan, changes), |step: &str| activity.set(format!("{name}: {step}")));
+    let mut sizes = std::mem::take(&mut tx.findings().sizes);
+    sizes.extend(changes.0.iter().filter(|source| source.size > 0).map(|source| (source.rows.clone(), source.size)));
+    // The only step of a FULL_REFRESH view is its query.
+    let runs_query = view.definition.full_refresh.is_some();
+    let author = if runs_query { view.definition.author() } else { Author::Openivm };
+    let work = tx.as_defined(&view.definition, runs_query, |tx| {
+        let executor = Executor::new(connection, &tables, &mut sizes).watched_by(&watcher);
+        Ok(connection
+            .written_by(author, |_| executor.run(columns, program, |scope, change| on_change(tx, scope, change)))?)
+    });
+    tx.findings().sizes = sizes;
+    work
+}
+
+fn print_steps(steps: &[Step], tables: sql::Tables, condition: &str, statements: &mut Vec<String>) {
+    for step in steps {
+        if let Step::Branch { temp, if_any, if_none } = step {
+            print_steps(if_any, tables, &format!("-- only if {} has a row\n", sql::temp_name(*temp)), statements);
+            print_steps(if_none, tables, &format!("-- only if {} is empty\n", sql::temp_name(*temp)), statements);
+        }
+        let purpose = if let Step::Compute { purpose, .. } = step { format!("-- {purpose}\n") } else { String::new() };
+        statements
+            .extend(sql::statement(step, tables, &[]).map(|statement| format!("{condition}{purpose}{statement}")));
+    }
+}
+
+/// The statements of a refresh in which every source changed. A real one leaves out those over empty changes.
+pub fn refresh_sql(tx: &mut Transaction, view: &View) -> Result<Vec<String>> {
+    let (plan, changes, mut statements) = (view.plan()?, PendingChanges::outline(tx, view)?, Vec::new());
+    let instants = recorded_instant(tx.catalog()?, view).map(|before| [instant(before), Scalar::now()]);
+    let all_changed = vec![Some(Profile::default()); view.definition.sources.len()];
+    let program = match view.definition.full_refresh {
+        Some(_) => delta::recompute(&plan),
+        None => delta::incremental(&plan, &all_changed, Options { instants, ..Options::default() }),
+    };
+    print_steps(&program.steps, &table_names(view, &plan, &changes), "", &mut statements);
+    Ok(statements)
+}
