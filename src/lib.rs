@@ -10,7 +10,8 @@
 //! 2. [`bind`] has DuckDB bind the query against empty copies of its tables, and reads the plan as an
 //!    [`ir::Relation`].
 //! 3. [`plan`] rewrites that, and cuts it into stages. Here there is one: an aggregate, kept by merging.
-//! 4. [`source`] puts triggers on `sales`, which log `region` and `amount` for every write of every client.
+//! 4. [`source`] keeps a copy of `region` and `amount`, and a log of their changes. Our writes go to the log as
+//!    they happen, and a scan finds those of other clients.
 //! 5. [`catalog`] stores the plan, and the view's cursor in that log.
 //!
 //! After `INSERT INTO sales ...`, [`refresh`] works in one [`database::Transaction`]:

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use openivm::Session;
 
 use crate::measure::{check, median, medians, print_heading, print_row, recompute, refresh, time, times};
@@ -19,15 +19,17 @@ pub fn events(from: usize, to: usize) -> String {
 pub fn writes(folder: &Path) -> Result<()> {
     const ROWS: usize = 100_000;
     let mut session = Session::open(folder.join("writes.db"))?;
-    let tables = ["plain", "three_used", "all_used"];
+    let tables = ["plain", "three_used", "all_used", "triggered"];
     for table in tables {
         session.execute(&format!("CREATE TABLE {table} AS {}", events(0, 20 * ROWS)))?;
     }
     session.execute(
         "CREATE MATERIALIZED VIEW three AS SELECT site, sum(reading), count(seen) FROM three_used GROUP BY ALL;
-         CREATE MATERIALIZED VIEW six AS SELECT bit_xor(hash(id, device, reading, site, seen, note)) FROM all_used",
+         CREATE MATERIALIZED VIEW six AS SELECT bit_xor(hash(id, device, reading, site, seen, note)) FROM all_used;
+         ALTER TABLE triggered SET CAPTURE TRIGGERS;
+         CREATE MATERIALIZED VIEW third AS SELECT site, sum(reading), count(seen) FROM triggered GROUP BY ALL",
     )?;
-    print_heading(&["100,000 rows", "Untracked, ms", "3 of 6 columns used", "All used"]);
+    print_heading(&["100,000 rows", "Untracked, ms", "3 of 6 columns used", "All used", "3 of 6, by triggers"]);
     for (name, write) in [
         ("INSERT", "INSERT INTO {} FROM arrivals"),
         (
@@ -36,19 +38,60 @@ pub fn writes(folder: &Path) -> Result<()> {
         ),
         ("DELETE", "DELETE FROM {} WHERE id < getvariable('bound')"),
     ] {
-        let [plain, three, all] = medians(7, |round| {
+        let [plain, three, all, triggered] = medians(7, |round| {
             let (bound, arrivals) = ((round + 1) * ROWS, events((20 + round) * ROWS, (21 + round) * ROWS));
             session.execute(&format!(
                 "SET VARIABLE bound = {bound}; CREATE OR REPLACE TEMP TABLE arrivals AS {arrivals}"
             ))?;
-            let mut took = [0.0; 3];
+            let mut took = [0.0; 4];
             for (table, took) in tables.iter().zip(&mut took) {
-                session.execute("PRAGMA refresh_pipeline('three', 'six'); CHECKPOINT")?;
+                session.execute("PRAGMA refresh_pipeline('three', 'six', 'third'); CHECKPOINT")?;
                 *took = time(&mut session, &write.replace("{}", table))?;
             }
             Ok(took)
         })?;
-        print_row(&[name.to_owned(), format!("{plain:.0}"), times(three / plain), times(all / plain)]);
+        print_row(&[
+            name.to_owned(),
+            format!("{plain:.0}"),
+            times(three / plain),
+            times(all / plain),
+            times(triggered / plain),
+        ]);
+    }
+    Ok(())
+}
+
+/// What it takes to find another client's changes.
+pub fn scans(folder: &Path) -> Result<()> {
+    const ROWS: usize = 6_000_000;
+    const VIEW: &str = "SELECT site, sum(reading), count(seen) FROM events GROUP BY ALL";
+    let path = folder.join("scans.db");
+    Session::open(&path)?
+        .execute(&format!("CREATE TABLE events AS {}; CREATE MATERIALIZED VIEW v AS {VIEW}", events(0, ROWS)))?;
+    print_heading(&["Another client, in 6M rows", "Scan, ms"]);
+    let oldest = |rows: usize| format!("DELETE FROM events WHERE id < (SELECT min(id) + {rows} FROM events)");
+    for (name, load) in [
+        ("Writes another table", "CREATE OR REPLACE TABLE other AS SELECT 1".to_owned()),
+        (
+            "Deletes 0.1% at one end, and appends as many",
+            format!("{}; INSERT INTO events {}", oldest(6000), events(ROWS, ROWS + 6000)),
+        ),
+        ("Updates 0.1%, scattered", "UPDATE events SET reading = reading + 1 WHERE hash(id) % 1000 = 0".to_owned()),
+        (
+            "Replaces the table, which moves every row",
+            "CREATE OR REPLACE TABLE events AS FROM events OFFSET 1".to_owned(),
+        ),
+    ] {
+        let [scan] = medians(3, |_| {
+            duckdb::Connection::open(&path)?.execute_batch(&load)?;
+            let mut session = Session::open(&path)?;
+            session.refresh("v")?;
+            ensure!(session.query(&format!("FROM v EXCEPT ALL {VIEW}"))?.rows.is_empty(), "the view is wrong");
+            let mut took =
+                session.query_with("SELECT value::DOUBLE FROM openivm_properties WHERE name LIKE 'scan of %'", &[])?;
+            Ok([took.next().context("no scan was recorded")??.get(0)?])
+        })?;
+        print_row(&[name.to_owned(), format!("{scan:.0}")]);
     }
     Ok(())
 }

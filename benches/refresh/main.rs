@@ -34,9 +34,10 @@ struct Arguments {
 /// A section gets an empty folder.
 type Section = fn(&Arguments, &Path) -> Result<()>;
 
-const SECTIONS: [(&str, Section); 8] = [
+const SECTIONS: [(&str, Section); 9] = [
     ("sweep", |arguments, folder| sweep::run(arguments.scale, folder, arguments.chart.as_deref())),
     ("writes", |_, folder| large::writes(folder)),
+    ("scans", |_, folder| large::scans(folder)),
     ("wide", |_, folder| large::wide_views(folder)),
     ("files", |_, folder| files::run(folder)),
     ("windows", |_, folder| windows::run(folder)),

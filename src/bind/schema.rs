@@ -17,25 +17,58 @@ struct Listed {
     view_sql: Option<String>,
 }
 
+/// What ties tables to each other.
+#[derive(Debug)]
+pub struct Links {
+    has_foreign_keys: bool,
+    /// In lower case, of the triggers that are not ours. Any write may reach a table that they name.
+    pub names_in_triggers: BTreeSet<String>,
+}
+
+impl Links {
+    pub fn exist(&self) -> bool {
+        self.has_foreign_keys || !self.names_in_triggers.is_empty()
+    }
+}
+
 /// A copy shares what was read so far.
 #[derive(Debug, Clone, Default)]
 pub struct Schema {
     relations: Option<Arc<[Listed]>>,
     routines: Option<Arc<[Routine]>>,
-    has_links: Option<bool>,
+    links: Option<Arc<Links>>,
+    stable_functions: Option<Arc<BTreeSet<String>>>,
 }
 
 impl Schema {
     pub fn forget_relations(&mut self) {
-        (self.relations, self.has_links) = (None, None);
+        (self.relations, self.links) = (None, None);
     }
 
-    /// Whether any table has a foreign key, or a trigger that is not ours.
-    pub fn has_links(&mut self, connection: &Connection) -> DbResult<bool> {
-        let query = "SELECT EXISTS (FROM duckdb_constraints() WHERE constraint_type = 'FOREIGN KEY')
-            OR EXISTS (FROM duckdb_triggers() WHERE NOT starts_with(trigger_name, 'openivm_'))";
-        let has_links = self.has_links.map_or_else(|| connection.one(query, &[]), Ok)?;
-        Ok(*self.has_links.insert(has_links))
+    pub fn links(&mut self, connection: &Connection) -> DbResult<Arc<Links>> {
+        let query = "SELECT EXISTS (FROM duckdb_constraints() WHERE constraint_type = 'FOREIGN KEY'),
+            (SELECT string_agg(sql, chr(10)) FROM duckdb_triggers() WHERE NOT starts_with(trigger_name, 'openivm_'))";
+        let read = || {
+            let (has_foreign_keys, triggers): (bool, Option<String>) = connection.one(query, &[])?;
+            DbResult::Ok(Arc::new(Links {
+                has_foreign_keys,
+                names_in_triggers: mentioned_names(&triggers.unwrap_or_default()),
+            }))
+        };
+        let known = self.links.clone().map_or_else(read, Ok)?;
+        Ok(self.links.insert(known).clone())
+    }
+
+    /// The names of the built-in functions that give the same result twice in one transaction.
+    pub fn stable_functions(&mut self, connection: &Connection) -> DbResult<Arc<BTreeSet<String>>> {
+        let query = "SELECT list(name) FROM (SELECT lower(function_name) AS name FROM duckdb_functions()
+            GROUP BY 1 HAVING bool_and(internal AND stability IS DISTINCT FROM 'VOLATILE'))";
+        let read = || connection.written_by(Author::Listing, |own| own.one::<Vec<String>>(query, &[]));
+        let known = self
+            .stable_functions
+            .clone()
+            .map_or_else(|| read().map(|names| Arc::new(names.into_iter().collect())), Ok)?;
+        Ok(self.stable_functions.insert(known).clone())
     }
 
     fn relations(&mut self, connection: &Connection) -> DbResult<Arc<[Listed]>> {

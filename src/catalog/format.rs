@@ -8,8 +8,10 @@ use super::databases::database_type;
 use crate::db::{Connection, DbError, DbResult, Queryable, params};
 use crate::sql::qualified;
 
-/// Covers the system tables and the JSON in them. Raising it calls for a migration in [`properties`].
-const FORMAT_VERSION: u32 = 1;
+/// Covers the system tables, the JSON in them, and the tables that are kept for views and sources.
+///
+/// Format 2 gave a table's copy row ids and hashes. A file of format 1 is raised when it first gets such a copy.
+pub(super) const FORMAT_VERSION: u32 = 2;
 
 /// The tables that stay beside the data, since they must commit with it.
 const TABLES: [(&str, &str); 11] = [
@@ -112,7 +114,7 @@ pub(super) fn properties(connection: &Connection, home: &str) -> DbResult<BTreeM
     let query = format!("SELECT name, value FROM {}", system_table(home, "openivm_properties"));
     let properties: BTreeMap<String, String> = connection.all(&query, &[])?.into_iter().collect();
     match properties.get("format_version").and_then(|version| version.parse::<u32>().ok()) {
-        Some(FORMAT_VERSION) => Ok(properties),
+        Some(1..=FORMAT_VERSION) => Ok(properties),
         Some(version) if version > FORMAT_VERSION => Err(DbError::other(format!(
             "the database {home} has format version {version}, and this openivm reads up to {FORMAT_VERSION}: upgrade openivm"
         ))),

@@ -27,7 +27,7 @@ pub use clock::{Time, now, parse_time};
 pub use databases::{anchored, anchored_file, database_path, database_type, located};
 pub use format::system_table;
 pub use history::HistoryEntry;
-pub use property::{Note, Property, replace_property_values};
+pub use property::{Note, Property, Seal, replace_property_values};
 pub use remote::{Claim, Host, Lease, Placement, Remote, detach_registries};
 pub use schedule::{Schedule, next_by_cron, retry_time};
 pub use snapshot::Catalog;

@@ -1,12 +1,22 @@
 //! The keys of `openivm_properties`. Their spellings are part of the format.
 
-use super::format::system_table;
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::format::{from_json, system_table, to_json};
+use super::snapshot::Catalog;
 use crate::bind::ObjectName;
 use crate::db::{Connection, DbResult, Queryable, params};
 use crate::sql::qualified;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Property<'a> {
+    FormatVersion,
+    /// How many milliseconds the last scan of the tracked table with this key took.
+    ScanOf(&'a str),
+    /// See [`Seal`].
+    Seal,
     /// The capture of newly tracked tables.
     DefaultCapture,
     /// The capture that the user asked for a table.
@@ -51,6 +61,9 @@ impl Property<'_> {
     pub(super) fn key(self) -> String {
         let table = |name: &ObjectName| qualified(&[&name.schema, &name.name]).to_ascii_lowercase();
         match self {
+            Self::FormatVersion => "format_version".to_owned(),
+            Self::ScanOf(table) => format!("scan of {table}"),
+            Self::Seal => "seal".to_owned(),
             Self::DefaultCapture => "capture".to_owned(),
             Self::CaptureOf(name) => format!("capture of {}", table(name)),
             Self::OptionsOf(name) => format!("{OPTIONS_OF}{}", table(name)),
@@ -61,6 +74,29 @@ impl Property<'_> {
             Self::HasJobs => "has_jobs".to_owned(),
             Self::ToldOfTriggers => "told_of_triggers".to_owned(),
         }
+    }
+}
+
+/// What openivm leaves in a file as it closes it. It holds for as long as the file is at this checkpoint.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Seal {
+    /// Tells the file from a copy, and from another file at the same path.
+    pub file: String,
+    pub checkpoint: u64,
+    /// The keys of the tracked tables whose changes were all logged.
+    pub tables: BTreeSet<String>,
+}
+
+impl Seal {
+    pub fn read(catalog: &Catalog, home: &str) -> Option<Self> {
+        from_json(catalog.property(home, Property::Seal)?, "seal").ok()
+    }
+
+    /// Stores it in the caller's transaction.
+    pub fn write(&self, connection: &Connection, home: &str) -> DbResult<()> {
+        let (table, row) = (system_table(home, "openivm_properties"), params![Property::Seal.key(), to_json(self)]);
+        connection.write(&format!("DELETE FROM {table} WHERE name = $1"), &row)?;
+        connection.write(&format!("INSERT INTO {table} VALUES ($1, $2)"), &row).map(drop)
     }
 }
 

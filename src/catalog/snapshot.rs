@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::format::from_json;
 use super::property::{Note, OPTIONS_OF, Property};
 use super::schedule::Schedule;
 use super::table::TrackedTable;
@@ -96,6 +97,11 @@ impl Catalog {
     /// The tables in whose changes a view or a trigger has a cursor.
     pub fn followed_by(&self, (home, key): &Id) -> Vec<TrackedTable> {
         self.tables.iter().filter(|table| table.home == *home && table.cursors.contains_key(key)).cloned().collect()
+    }
+
+    /// How many milliseconds the table's last scan took.
+    pub fn last_scan(&self, table: &TrackedTable) -> Option<f64> {
+        from_json(self.property(&table.home, Property::ScanOf(&table.key))?, "time of a scan").ok()
     }
 
     pub fn readers(&self, table: &TrackedTable) -> Vec<Arc<View>> {

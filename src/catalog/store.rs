@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::clock::now;
-use super::format::{create_tables, system_table, to_json};
+use super::format::{FORMAT_VERSION, create_tables, system_table, to_json};
+use super::history::millis;
 use super::property::{Note, Property};
 use super::remote::Remote;
 use super::snapshot::{Catalog, next_revision};
@@ -49,9 +51,19 @@ impl<'a> Store<'a> {
     pub fn prepare_home(&mut self, home: &str) -> DbResult<()> {
         if !self.homes.contains_key(home) {
             create_tables(self.connection, home)?;
-            self.edit().homes.insert(home.to_owned(), BTreeMap::new());
+            let format = (Property::FormatVersion.key(), FORMAT_VERSION.to_string());
+            self.edit().homes.insert(home.to_owned(), BTreeMap::from([format]));
         }
         Ok(())
+    }
+
+    /// Due before anything is written that an earlier release would misread.
+    pub fn raise_format(&mut self, home: &str) -> DbResult<()> {
+        self.set_property(home, Property::FormatVersion, Some(&FORMAT_VERSION.to_string()))
+    }
+
+    pub fn record_scan(&mut self, table: &TrackedTable, duration: Duration) -> DbResult<()> {
+        self.set_property(&table.home, Property::ScanOf(&table.key), Some(&to_json(&millis(duration))))
     }
 
     pub fn set_property(&mut self, home: &str, property: Property, value: Option<&str>) -> DbResult<()> {
@@ -99,7 +111,7 @@ impl<'a> Store<'a> {
             self.write(&table.home, system, "DELETE FROM # WHERE table_name = $1", &params![&table.key])?;
         }
         self.edit().tables.retain(|known| known.id() != table.id());
-        Ok(())
+        self.set_property(&table.home, Property::ScanOf(&table.key), None)
     }
 
     fn edit_table(&mut self, table: &TrackedTable, change: impl FnOnce(&mut TrackedTable)) {

@@ -1,7 +1,8 @@
 //! A transaction that reads first and writes later does not see what others committed in between.
 //!
-//! That harms only a table that triggers capture: if they or their batch changed, or if both sides update or delete
-//! its rows, the logged change would be wrong. Work on views needs all of the catalog and the tracked tables.
+//! The log of its write is then wrong if the table's capture or batch changed, or if both sides update or delete its
+//! rows. Under snapshot capture a scan takes the log's place; under triggers the write must fail. Work on views needs
+//! all of the catalog and the tracked tables.
 
 use std::sync::Arc;
 
@@ -35,8 +36,10 @@ impl Missed {
     pub fn merge_into(self, own: &mut Snapshot) {
         let Snapshot { catalog, mut caches, .. } = self.latest;
         caches.forget_schema();
-        caches.forget_rows();
-        Arc::make_mut(&mut caches.findings).audited.retain(|id| own.caches.findings.audited.contains(id));
+        let findings = Arc::make_mut(&mut caches.findings);
+        findings.tables.keep_polled(|id| own.caches.findings.tables.is_polled(id));
+        findings.fresh.clear();
+        findings.audited.retain(|id| own.caches.findings.audited.contains(id));
         let is_unchanged = self.revision.is_some() && revision(own) == self.revision;
         (own.catalog, own.caches) = (catalog.filter(|_| is_unchanged), caches);
     }
@@ -60,34 +63,35 @@ impl Transaction<'_> {
         }
     }
 
-    /// Due before any write to a table, by its bare name. It fails if the write could not be captured.
-    pub fn note_write(&mut self, name: &str, only_appends: bool) -> Result<()> {
+    /// Due before any write to a table, by its bare name. Says whether a log of the write would be right and whole. If
+    /// not, the table will be scanned, or under triggers the write fails.
+    pub fn note_write(&mut self, name: &str, only_appends: bool) -> Result<bool> {
         let connection = self.connection;
         if self.catalog()?.tables.is_empty() && self.state.missed.is_none() {
-            return Ok(());
+            return Ok(true);
         }
-        // One of the user's triggers may write any other table, in any way.
-        let has_links = self.schema().has_links(connection)?;
+        let links = self.schema().links(connection)?;
+        let is_in_trigger = |name: &str| links.names_in_triggers.contains(&name.to_ascii_lowercase());
+        let fires_trigger = is_in_trigger(name);
         let written = |catalog: &Catalog| -> Vec<TrackedTable> {
-            catalog
-                .tables
-                .iter()
-                .filter(|table| has_links || table.name.name.eq_ignore_ascii_case(name))
-                .cloned()
-                .collect()
+            let is_written = |own: &str| own.eq_ignore_ascii_case(name) || (fires_trigger && is_in_trigger(own));
+            catalog.tables.iter().filter(|table| is_written(&table.name.name)).cloned().collect()
         };
-        let (tables, only_appends) = (written(self.catalog()?), only_appends && !has_links);
-        if let Some(missed) = &self.state.missed {
+        let (tables, only_appends) = (written(self.catalog()?), only_appends && !fires_trigger);
+        let harm = |kind: CaptureKind| {
+            let missed = self.state.missed.as_ref()?;
             let latest = missed.latest.catalog.as_deref().map(written);
-            if let Some(cause) = latest.map_or(Some("changed the system tables".to_owned()), |latest| {
-                missed.harm(&tables, &latest, only_appends)
-            }) {
-                self.fail();
-                return Err(conflict(&cause));
-            }
+            latest.map_or(Some("changed the system tables".to_owned()), |latest| {
+                missed.harm(kind, &tables, &latest, only_appends)
+            })
+        };
+        let can_be_logged = !fires_trigger && harm(CaptureKind::Snapshot).is_none();
+        if let Some(cause) = harm(CaptureKind::Triggers) {
+            self.fail();
+            return Err(conflict(&cause));
         }
         tables.iter().for_each(|table| self.note_change(&table.id(), only_appends));
-        Ok(())
+        Ok(can_be_logged)
     }
 
     /// For a tracked table or a view whose rows are about to change.
@@ -102,13 +106,19 @@ impl Transaction<'_> {
 
 impl Missed {
     /// Why a write cannot be captured, if it cannot. `seen` and `latest` are its tables in the two catalogs.
-    fn harm(&self, seen: &[TrackedTable], latest: &[TrackedTable], only_appends: bool) -> Option<String> {
-        let by_triggers = |table: &&TrackedTable| table.capture == CaptureKind::Triggers;
+    fn harm(
+        &self,
+        kind: CaptureKind,
+        seen: &[TrackedTable],
+        latest: &[TrackedTable],
+        only_appends: bool,
+    ) -> Option<String> {
+        let is_of_kind = |table: &&TrackedTable| table.capture == kind;
         let is_among = |table: &TrackedTable, others: &[TrackedTable]| {
-            let same = others.iter().filter(by_triggers).find(|other| other.id() == table.id());
+            let same = others.iter().filter(is_of_kind).find(|other| other.id() == table.id());
             same.is_some_and(|same| (same.last_batch, &same.columns) == (table.last_batch, &table.columns))
         };
-        let mut all = seen.iter().chain(latest).filter(by_triggers);
+        let mut all = seen.iter().chain(latest).filter(is_of_kind);
         all.find_map(|table| {
             let were_rows_changed =
                 self.latest.writes.of_old_rows.get(&table.id()).is_some_and(|write| *write > self.writes);

@@ -7,6 +7,7 @@ mod lock;
 mod names;
 mod open;
 mod script;
+mod seal;
 mod shared;
 mod transaction;
 

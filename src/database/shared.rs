@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex, Weak};
 use super::caches::Snapshot;
 use super::lock::{WriteLock, locked};
 use super::open::{check_file, opening_error};
+use super::seal::DatabaseFile;
 use super::transaction::with_stack;
 use crate::bind::Inputs;
-use crate::catalog::{Catalog, Id, replace_property_values};
+use crate::catalog::{CaptureKind, Catalog, Id, TrackedTable, replace_property_values};
 use crate::db::{Connection, DbResult, Instance, Queryable, Scratch};
 use crate::error::{Error, Result};
 use crate::settings;
@@ -34,7 +35,8 @@ pub struct Workbench(pub Inputs, pub BTreeMap<String, String>, pub Scratch);
 pub struct Shared {
     pub instance: Arc<Instance>,
     read_only: bool,
-    path: Option<PathBuf>,
+    /// What the opened database is called in SQL.
+    pub name: String,
     /// Tells this opening from every other one.
     pub opening: String,
     /// The databases in which an index changed.
@@ -47,6 +49,8 @@ pub struct Shared {
     pub running_triggers: Mutex<Vec<Id>>,
     /// Keeps deliveries to files and registries in order. Its holder must not wait for the write lock.
     pub delivery: Mutex<()>,
+    /// It is dropped last.
+    file: Option<DatabaseFile>,
 }
 
 impl Database {
@@ -91,15 +95,27 @@ impl Database {
         settings::register(&connection)?;
         connection.avoid_row_id_joins()?;
         // This refuses a file that a newer release wrote, before anything can write to it.
-        let catalog = Some(Arc::new(with_stack(|| Catalog::load(&connection))?));
+        let catalog = with_stack(|| Catalog::load(&connection))?;
+        let (opening, name): (String, String) = connection
+            .as_user(|user| user.one("SELECT system.main.uuid()::VARCHAR, system.main.current_database()", &[]))?;
+        let file = path
+            .map(DatabaseFile::open)
+            .transpose()
+            .map_err(|error| Error::new(format!("cannot read {name}: {error}")))?;
+        let mut latest = Snapshot::default();
+        for key in file.iter().flat_map(|file| file.sealed_tables(&catalog, &name)) {
+            Arc::make_mut(&mut latest.caches.findings).tables.note_polled((name.clone(), key));
+        }
         let shared = Shared {
-            opening: connection.one("SELECT uuid()::VARCHAR", &[])?,
+            opening,
+            name,
+            file,
             changed_indexes: Mutex::default(),
             instance,
             read_only,
-            path: path.map(Path::to_owned),
+
             write_lock: Arc::default(),
-            latest: Mutex::new(Snapshot { catalog, ..Snapshot::default() }),
+            latest: Mutex::new(Snapshot { catalog: Some(Arc::new(catalog)), ..latest }),
             workbench: Mutex::default(),
             running_triggers: Mutex::default(),
             delivery: Mutex::default(),
@@ -130,10 +146,25 @@ impl Shared {
 
     /// The size of the write-ahead log.
     fn logged_bytes(&self) -> u64 {
-        self.path
-            .as_ref()
-            .and_then(|path| std::fs::metadata(format!("{}.wal", path.display())).ok())
-            .map_or(0, |log| log.len())
+        self.file.as_ref().map_or(0, DatabaseFile::logged_bytes)
+    }
+
+    /// Notes in the file which of its tables have no unlogged change, unless it says so already.
+    fn seal(&self) -> DbResult<()> {
+        let Some(file) = self.file.as_ref().filter(|_| !self.read_only) else { return Ok(()) };
+        let (latest, connection) = (locked(&self.latest), Connection::new(&self.instance)?);
+        let catalog =
+            latest.catalog.clone().map_or_else(|| with_stack(|| Catalog::load(&connection)).map(Arc::new), Ok)?;
+        let is_sealed = |table: &&TrackedTable| {
+            (table.capture, &table.home, &table.name.catalog) == (CaptureKind::Snapshot, &self.name, &None)
+                && latest.caches.findings.tables.is_polled(&table.id())
+        };
+        let tables: BTreeSet<String> = catalog.tables.iter().filter(is_sealed).map(|table| table.key.clone()).collect();
+        if tables == file.sealed_tables(&catalog, &self.name) {
+            Ok(())
+        } else {
+            file.seal(&connection, &self.name, tables)
+        }
     }
 
     /// Runs `commit`. Whichever commit takes the write-ahead log past a threshold checkpoints the whole database, and
@@ -154,12 +185,8 @@ impl Shared {
         }
         // DuckDB sizes a commit without its long strings, and would leave their checkpoint to the next one.
         if committed.is_ok() && is_default && self.logged_bytes() >= logged_before + (16 << 20) {
-            let opened = "SELECT arg_min(database_name, database_oid) FROM duckdb_databases() WHERE NOT internal";
             // Another transaction can stand in its way. The commit holds either way.
-            connection
-                .one(opened, &[])
-                .and_then(|name: String| connection.execute(&format!("CHECKPOINT {}", identifier(&name))))
-                .ok();
+            connection.execute(&format!("CHECKPOINT {}", identifier(&self.name))).ok();
         }
         committed
     }
@@ -170,6 +197,10 @@ impl Drop for Shared {
         for home in locked(&self.changed_indexes).iter() {
             // After a failure the indexes are built again, which costs only time.
             self.note_indexes_checkpointed(home).ok();
+        }
+        // Without a seal the tables are scanned. After a panic, what is known of them may be behind.
+        if !std::thread::panicking() {
+            self.seal().ok();
         }
     }
 }

@@ -17,7 +17,7 @@ use super::lock::{Ticket, locked};
 use super::shared::Shared;
 use crate::bind::Schema;
 use crate::catalog::{Catalog, Lease, Note, Store, View};
-use crate::db::{Connection, DbResult, Results, Scope};
+use crate::db::{Connection, DbResult, ErrorClass, Results, Scope};
 use crate::error::{Error, Result};
 use crate::settings;
 use crate::source::Tracker;
@@ -128,11 +128,19 @@ impl<'s> Transaction<'s> {
         Arc::make_mut(&mut self.caches().findings)
     }
 
-    /// After the system tables may have changed behind the catalog's back, or a database came or went.
+    /// After the system tables may have changed behind the catalog's back.
     pub fn forget_catalog(&mut self) {
+        self.forget_databases();
+        self.caches().forget_rows();
+    }
+
+    /// After a database came or went, which leaves the tables of the opened one as they were.
+    pub fn forget_databases(&mut self) {
+        let database = self.database;
         self.state.snapshot.catalog = None;
         self.caches().forget_schema();
-        self.caches().forget_rows();
+        self.findings().tables.keep_polled(|(home, _)| *home == database.name);
+        self.findings().fresh.clear();
         self.findings().audited.clear();
     }
 
@@ -279,21 +287,31 @@ impl<'s> Transaction<'s> {
 
     /// Runs work on views all or not at all, inside [`Self::exclusively`].
     pub fn atomically<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.all_or_nothing(|tx| tx.check_nothing_missed().and_then(|()| work(tx)))
+        self.committing(true, |tx| tx.check_nothing_missed().and_then(|()| work(tx)))
     }
 
     /// The same for a write of the user's, which [`Self::note_write`] has checked for conflicts.
     pub fn all_or_nothing<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.committing(false, work)
+    }
+
+    fn committing<T>(&mut self, is_ours: bool, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.state.in_own_transaction {
             return work(self);
         }
         if self.state.status != TransactionStatus::None {
-            return work(self).inspect_err(|_| self.fail());
+            // A statement that cannot be parsed has done nothing, and DuckDB lets the transaction go on.
+            return work(self).inspect_err(|error| {
+                if is_ours || error.class() != ErrorClass::Parser {
+                    self.fail()
+                }
+            });
         }
         let value = self.own_transaction(|tx| {
             let (value, connection) = (work(tx)?, tx.connection);
             let commit = || guarded(&tx.client.leases, &|| connection.begin_or_commit("COMMIT"));
-            Ok(tx.database.sparing_checkpoints(connection, commit).map(|()| value)?)
+            if is_ours { tx.database.sparing_checkpoints(connection, commit) } else { commit() }?;
+            Ok(value)
         })?;
         self.publish();
         Ok(value)

@@ -1,7 +1,7 @@
 //! Applies a change to stored rows. They are a real bag: removing two of five copies leaves three.
 
-use super::{Builder, Change, probe, weight};
-use crate::ir::{Column, Comparison, Relation, Step, Table, Type, WindowCall};
+use super::{Builder, Change, Overlap, probe, weight, weighted};
+use crate::ir::{AggregateCall, Column, Comparison, Relation, Scalar, Step, Table, Type, WindowCall};
 use crate::plan::Stage;
 
 impl Builder<'_> {
@@ -20,9 +20,43 @@ impl Builder<'_> {
         if change.is_none() {
             return change;
         }
-        let columns = stage.stored_columns();
-        let (removed, removed_rows) =
-            self.compute("rows to remove", change.rows.clone().filter([weight().scalar().is_negative()]));
+        let row_ids = self.find_rows(stage, change.rows.clone().filter([weight().scalar().is_negative()]));
+        self.write_change(stage, row_ids, change)
+    }
+
+    /// Puts `fresh` in the place of the stored rows that `pick` leaves, and gives the change. Comparing the two finds
+    /// where most of the rows to remove are, which saves looking for them again.
+    pub(super) fn replace(
+        &mut self,
+        stage: &Stage,
+        pick: impl FnOnce(Relation) -> Relation,
+        fresh: Relation,
+    ) -> Change {
+        let (columns, (stored, copies, own_id)) = (stage.stored_columns(), self.stored_with_ids(stage));
+        let (row_id, found_id) = (self.ids.like(&own_id), self.ids.like(&own_id));
+        let with_id = |columns: &[Column], id: &Column| [columns, std::slice::from_ref(id)].concat();
+        let stored = pick(stored.rename(&with_id(&copies, &own_id), &with_id(&columns, &row_id)));
+        let both = Change::between(stored, fresh.extend([(row_id.clone(), Scalar::null(Type::BigInt))]));
+        let calls = vec![
+            (weight(), AggregateCall::new("sum", [weight().scalar()])),
+            (found_id.clone(), AggregateCall::new("max", [row_id.scalar()])),
+        ];
+        let keys = self.exact_keys(&columns);
+        let weighs =
+            |comparison: Comparison, value: i64| [weight().scalar().compare(comparison, Scalar::bigint(value))];
+        let differing = self.group(both.rows, keys, calls).filter(weighs(Comparison::NotEqual, 0));
+        let (temp, rows) =
+            self.compute("change of the stored rows", differing.keep(&with_id(&weighted(&columns), &found_id)));
+        let change = Change { rows: rows.clone().keep(&weighted(&columns)), kept: Some(temp), overlap: Overlap::None };
+        let with_copies = self.find_rows(stage, change.rows.clone().filter(weighs(Comparison::Less, -1)));
+        let ids = with_copies.columns();
+        let single = rows.filter(weighs(Comparison::Equal, -1)).rename(&[found_id], &ids);
+        self.write_change(stage, Relation::union([single, with_copies], &ids), change)
+    }
+
+    /// The row ids of as many stored copies of each row of `removed` as its weight says.
+    fn find_rows(&mut self, stage: &Stage, removed: Relation) -> Relation {
+        let (columns, (removed, removed_rows)) = (stage.stored_columns(), self.compute("rows to remove", removed));
         let (stored, copies, row_id) = self.stored_with_ids(stage);
         let stored = probe::hint(stored, removed, &probe::keys(copies.iter().map(Column::scalar).zip(&columns)));
         let on =
@@ -33,7 +67,12 @@ impl Builder<'_> {
         let is_wanted = copy.scalar().compare(Comparison::LessOrEqual, -weight().scalar());
         let numbered = Relation::inner_join(vec![stored, removed_rows], on)
             .window(same_row, vec![(copy.clone(), WindowCall::row_number(Vec::new()))]);
-        self.steps.push(Step::Delete { stage: stage.id, row_ids: numbered.filter([is_wanted]).keep(&[row_id]) });
+        numbered.filter([is_wanted]).keep(&[row_id])
+    }
+
+    fn write_change(&mut self, stage: &Stage, row_ids: Relation, change: Change) -> Change {
+        let copy = self.ids.fresh("copy", Type::BigInt);
+        self.steps.push(Step::Delete { stage: stage.id, row_ids });
         self.steps.push(Step::Insert {
             stage: stage.id,
             columns: stage.stored.clone(),

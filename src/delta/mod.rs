@@ -263,8 +263,8 @@ impl<'a> Builder<'a> {
         self.step(purpose, rows, true).1
     }
 
-    /// Groups rows that are the same in every respect, which is stricter than `GROUP BY`.
-    fn group_exactly(&mut self, rows: Relation, columns: &[Column], sums: Vec<(Column, Scalar)>) -> Relation {
+    /// Keys for groups of rows that are the same in every respect, which is stricter than `GROUP BY`.
+    fn exact_keys(&mut self, columns: &[Column]) -> Vec<(Column, Scalar)> {
         let mut keys: Vec<(Column, Scalar)> = columns.iter().map(Column::kept).collect();
         keys.extend(
             columns
@@ -272,6 +272,11 @@ impl<'a> Builder<'a> {
                 .filter_map(|column| column.scalar().spelling())
                 .map(|spelling| self.ids.holding("spelling", spelling)),
         );
+        keys
+    }
+
+    fn group_exactly(&mut self, rows: Relation, columns: &[Column], sums: Vec<(Column, Scalar)>) -> Relation {
+        let keys = self.exact_keys(columns);
         self.group(
             rows,
             keys,

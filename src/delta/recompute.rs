@@ -29,12 +29,8 @@ impl Builder<'_> {
             );
         }
         let fresh = self.evaluate("touched keys, afresh", fresh);
-        let stored = probe::restrict(
-            stage.scan(),
-            touched,
-            &probe::keys(keys.iter().map(|(column, _)| (column.scalar(), column))),
-        );
-        self.apply(stage, Change::between(stored, fresh))
+        let own_keys = probe::keys(keys.iter().map(|(column, _)| (column.scalar(), column)));
+        self.replace(stage, |stored| probe::restrict(stored, touched, &own_keys), fresh)
     }
 
     /// The difference between the stage's query and its rows, if the table `trigger` has a row.

@@ -97,7 +97,8 @@ fn sharpened<F: Facts>(mut probe: Probe, facts: &mut F) -> Result<Relation, F::E
         let pays = probe.need == Need::Exact || (probe.need == Need::Narrowing && rows > 2 * wanted + 2000);
         return Ok(if pays { made(probe) } else { probe.input });
     }
-    let (mut widest, mut dense): (Option<(ProbeKey, Spread)>, Vec<Scalar>) = (None, Vec::new());
+    let (mut widest, mut dense, mut outlines): (Option<(ProbeKey, Spread)>, Vec<Scalar>, Vec<Scalar>) =
+        Default::default();
     for key in &mut probe.keys {
         let spread = facts.spread(probe.by, &key.among)?;
         key.null_free |= !spread.has_null;
@@ -111,6 +112,9 @@ fn sharpened<F: Facts>(mut probe: Probe, facts: &mut F) -> Result<Relation, F::E
                 .filter(|_| is_ranged && spread.is_dense(wanted))
                 .map(|column| within(column, &spread.ranges)),
         );
+        // One range costs nothing where it rules out no row group. Several are tested row by row.
+        let outline = |column| within(column, &[(spread.ranges[0].0, spread.ranges[spread.ranges.len() - 1].1)]);
+        outlines.extend(key.value.as_column().filter(|_| is_ranged).map(outline));
         if is_ranged && widest.as_ref().is_none_or(|(_, best)| rank(&spread) > rank(best)) {
             widest = Some((key.clone(), spread));
         }
@@ -130,7 +134,12 @@ fn sharpened<F: Facts>(mut probe: Probe, facts: &mut F) -> Result<Relation, F::E
         }
         // Only a join on one key filters the scan beneath it.
         Some((key, _)) if probe.keys.len() > 1 => {
-            probe.input = made(Probe { input: probe.input.filter(dense), keys: vec![key], ..probe });
+            probe.input = made(Probe { input: probe.input.filter(outlines), keys: vec![key], ..probe });
+            if probe.need == Need::Hint {
+                // Without this limit of all rows, DuckDB would do the join above first, and hash every row's keys.
+                probe.input =
+                    Relation::Limit { input: Box::new(probe.input), order: Vec::new(), limit: None, offset: 0 };
+            }
             is_narrowed = true;
         }
         _ => {}

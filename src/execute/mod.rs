@@ -2,6 +2,8 @@
 
 mod spread;
 
+pub use spread::cover;
+
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;

@@ -37,7 +37,7 @@ pub fn measure(rows: &Collection, column: &Column) -> DbResult<Spread> {
 }
 
 /// A few ranges that hold all of `parts`; one, if more would leave out too little.
-fn cover(mut parts: Vec<(i64, i64)>) -> Vec<(i64, i64)> {
+pub fn cover(mut parts: Vec<(i64, i64)>) -> Vec<(i64, i64)> {
     parts.sort_unstable();
     parts.dedup_by(|next, range| {
         let overlaps = next.0 <= range.1;
@@ -65,7 +65,7 @@ fn cover(mut parts: Vec<(i64, i64)>) -> Vec<(i64, i64)> {
 mod tests {
     use super::*;
 
-    fn covered(points: impl Iterator<Item = i64>) -> Vec<(i64, i64)> {
+    pub fn covered(points: impl Iterator<Item = i64>) -> Vec<(i64, i64)> {
         cover(points.map(|point| (point, point)).collect())
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::catalog::{View, system_table};
+use crate::catalog::{TrackedTable, View, system_table};
 use crate::database::Transaction;
 use crate::db::Queryable;
 use crate::error::Result;
@@ -27,6 +27,33 @@ pub struct Status {
     pub state_rows: Option<u64>,
     /// Each with its capture, if it has one.
     pub sources: Vec<(String, Option<String>)>,
+    /// For those of them that were scanned.
+    pub scans: Vec<LastScan>,
+}
+
+#[derive(Debug, Clone)]
+pub struct LastScan {
+    pub source: String,
+    pub millis: f64,
+    /// Whether it took longer than refreshing the table's views, and triggers could take its place.
+    pub suggests_triggers: bool,
+}
+
+/// A shorter scan is not worth what triggers cost other clients.
+const SLOW_SCAN_MS: f64 = 250.0;
+
+fn last_scan(tx: &mut Transaction, table: &TrackedTable) -> Result<Option<LastScan>> {
+    let Some(millis) = tx.catalog()?.last_scan(table) else { return Ok(None) };
+    let mut suggests_triggers = millis >= SLOW_SCAN_MS && tx.exists(&table.home, &table.name)?;
+    if suggests_triggers {
+        let (readers, mut refreshing) = (tx.catalog()?.readers(table), 0.0);
+        for view in cascading(tx, readers, Cascade::Downstream)? {
+            refreshing += tx.store()?.past_refreshes(&view, 1)?.pop().map_or(0.0, |past| past.millis);
+        }
+        suggests_triggers =
+            millis > refreshing && tx.tracker()?.obstacle_to_triggers(&table.home, &table.name)?.is_none();
+    }
+    Ok(Some(LastScan { source: tx.display_object(&table.home, &table.name), millis, suggests_triggers }))
 }
 
 /// Of the named views or of all, each after those that it reads.
@@ -62,7 +89,10 @@ fn status_of(tx: &mut Transaction, view: &View, freshness: Freshness, pending: u
         let capture = source.kind(tx.catalog()?).filter(|_| view.definition.full_refresh.is_none()).map(String::from);
         sources.push((tx.display_object(&view.home, &used.name), capture));
     }
+    let tables = tx.catalog()?.followed_by(&view.id());
+    let scans = tables.iter().filter_map(|table| last_scan(tx, table).transpose()).collect::<Result<_>>()?;
     Ok(Status {
+        scans,
         name: tx.display(view),
         refresh_type: view.definition.refresh_type,
         freshness,

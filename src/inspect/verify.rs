@@ -15,7 +15,7 @@ use crate::ir::{Column, Scalar};
 use crate::plan::Rule;
 use crate::refresh::{rebuild, refresh_one};
 use crate::settings::Mode;
-use crate::source::{difference, differs_from_copy, instant, recorded_instant, rows_unlike_copy};
+use crate::source::{difference, instant, recorded_instant, rows_unlike_copy};
 use crate::sql::{identifier, list};
 use crate::view::{
     Detail, Diff, Freshness, PendingChanges, abandon, audit, deliver, in_order, own_freshness, query_for_today,
@@ -72,7 +72,8 @@ fn repair_view(tx: &mut Transaction, view: &Arc<View>) -> Result<()> {
     let view = audit(tx, view)?;
     for source in snapshot_sources(tx, &view)?.iter().filter(|_| view.rebuild_reason.is_none()) {
         // A damaged copy may have given its other readers false changes too.
-        if !differs_from_copy(tx.connection, source)? && rows_unlike_copy(tx.connection, source)? > 0 {
+        let source = &tx.atomically(|tx| Ok(tx.tracker()?.bring_up_to_date(source)?))?;
+        if rows_unlike_copy(tx.connection, source)? > 0 {
             tx.atomically(|tx| abandon(tx, source, &format!("the copy of {} was damaged", source.name)))?;
         }
     }

@@ -32,7 +32,7 @@ enum Way {
 
 pub fn refresh_one(tx: &mut Transaction, view: &Arc<View>, mode: Mode, detail: Detail) -> Result<Refreshed> {
     let started = Instant::now();
-    // A hook or another tx may have replaced or dropped it.
+    // A hook or another session may have replaced or dropped it.
     let view = tx.catalog()?.current(view).ok_or_else(|| Error::catalog(format!("{} was dropped", view.name)))?;
     let name = tx.display(&view);
     tx.client.activity.set(format!("refreshing {name}"));
@@ -41,10 +41,27 @@ pub fn refresh_one(tx: &mut Transaction, view: &Arc<View>, mode: Mode, detail: D
         None if mode != Mode::Full && is_known_idle(tx, &view)? => {
             Ok(Refreshed::without_work(String::new(), Method::Idle, started))
         }
-        None => update(tx, &view, mode, detail, started),
+        None => scan_sources(tx, &view).and_then(|()| update(tx, &view, mode, detail, Instant::now())),
     });
     let result = result.inspect_err(|error| record_failure(tx, &view, mode == Mode::Full, error, started));
     result.map(|refreshed| Refreshed { view: name, duration: started.elapsed(), ..refreshed })
+}
+
+/// Finds other clients' changes in a transaction of their own, so that a refresh which fails or starts again does not
+/// repeat the scan, and its history does not count it.
+fn scan_sources(tx: &mut Transaction, view: &View) -> Result<()> {
+    let (tracker, reader) = (tx.tracker()?, view.id());
+    let mut tables = tracker.store.followed_by(&reader);
+    tables.retain(|table| table.name.catalog.is_none() && !tracker.is_all_logged(table));
+    if tables.is_empty() {
+        return Ok(());
+    }
+    tx.atomically(|tx| {
+        tables.iter().try_for_each(|table| {
+            tx.client.activity.set(format!("scanning {}", table.name));
+            Ok(tx.tracker()?.close_batch_for(&reader, table).map(drop)?)
+        })
+    })
 }
 
 /// Whether a view has nothing pending, by what is known without a query.

@@ -313,8 +313,10 @@ impl Output {
             "view, type, state, pending BIGINT, last_refresh, schedule, rows BIGINT, state_rows BIGINT, sources {nested}, reason"
         ));
         for view in views {
-            let as_json =
-                view.sources.iter().map(|(name, capture)| json!({"name": name, "capture": capture})).collect::<Value>();
+            let scan_ms = |name: &String| view.scans.iter().find(|scan| scan.source == *name).map(|scan| scan.millis);
+            let source =
+                |(name, capture): &(String, _)| json!({"name": name, "capture": capture, "scan_ms": scan_ms(name)});
+            let as_json = view.sources.iter().map(source).collect::<Value>();
             let mut row = vec![
                 cell(&view.name),
                 cell(view.refresh_type),
@@ -356,13 +358,24 @@ impl Output {
         lines.extend(views.iter().filter_map(|view| {
             Some(printable(&format!("{} is {}: {}", view.name, view.freshness.word(), view.freshness.reason()?)))
         }));
-        let sources: Vec<String> = tree::tables(views)
-            .iter()
-            .map(|(name, capture)| format!("{name} ({})", capture.unwrap_or("not captured")))
-            .collect();
+        let scan_of = |name: &str| views.iter().flat_map(|view| &view.scans).find(|scan| scan.source == name);
+        let source = |(name, capture): &(&str, Option<&str>)| {
+            let scan = scan_of(name)
+                .map(|scan| format!(", last scan {}", duration(Duration::from_secs_f64(scan.millis / 1000.0))));
+            format!("{name} ({}{})", capture.unwrap_or("not captured"), scan.unwrap_or_default())
+        };
+        let sources: Vec<String> = tree::tables(views).iter().map(source).collect();
         lines.extend(
             (!sources.is_empty()).then(|| palette.dim(&printable(&format!("sources: {}", sources.join(", "))))),
         );
+        for (name, _) in
+            tree::tables(views).iter().filter(|(name, _)| scan_of(name).is_some_and(|scan| scan.suggests_triggers))
+        {
+            lines.push(printable(&format!(
+                "scanning {name} was most of its last refresh; if its loaders only insert, update and delete, \
+                 ALTER TABLE {name} SET CAPTURE TRIGGERS saves that"
+            )));
+        }
         lines.join("\n")
     }
 

@@ -117,7 +117,7 @@ pub fn run_triggers(tx: &mut Transaction, by_clock: bool, report: &mut dyn FnMut
                 _ => "retry",
             };
             let run = run_trigger(tx, &trigger, cause)?;
-            // Only another tx's write earns it a second run. Two jobs must not set each other off for ever.
+            // Only another session's write earns it a second run. Two jobs must not set each other off for ever.
             let earlier = runs.get(&name).copied().unwrap_or(0);
             runs.insert(name, if run.is_owed_again { earlier + 1 } else { MOST_RUNS });
             report(run);

@@ -68,7 +68,7 @@ fn dispatch<'s>(tx: &mut Transaction<'s>, sql: &str, statement: Statement) -> Re
             if !tx.in_transaction() {
                 detach_registries(tx.connection)?;
             }
-            change_environment(tx, sql).inspect(|_| tx.forget_catalog())
+            change_environment(tx, sql).inspect(|_| tx.forget_databases())
         }),
         Statement::Environment { attaches: false } => tx.reading(|tx| change_environment(tx, sql)),
         Statement::Set { name, position } if name == settings::CAPTURE.0.name => {

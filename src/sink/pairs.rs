@@ -20,7 +20,19 @@ pub fn paired(plan: &Plan, change: &str, select: &str, rest: &str) -> String {
             let names = changed_names(plan);
             let same =
                 key.iter().map(|position| format!(" AND old.{0} IS NOT DISTINCT FROM new.{0}", names[*position]));
-            format!("{old} AS old FULL JOIN {new} AS new ON true{}", same.collect::<String>())
+            // A table that was replaced may have lost the key that it had, so a key can have several rows.
+            let [old, new] = [old, new].map(|rows| {
+                format!(
+                    "(SELECT * EXCLUDE (openivm_nth) REPLACE (sign({MULTIPLICITY})::BIGINT AS {MULTIPLICITY}),
+                             row_number() OVER (PARTITION BY {}true) AS openivm_nth
+                      FROM (SELECT *, unnest(range(abs({MULTIPLICITY})::BIGINT)) AS openivm_nth FROM {rows}))",
+                    key.iter().map(|position| format!("{}, ", names[*position])).collect::<String>()
+                )
+            });
+            format!(
+                "{old} AS old FULL JOIN {new} AS new ON old.openivm_nth = new.openivm_nth{}",
+                same.collect::<String>()
+            )
         }
         None => format!(
             "(SELECT openivm_row AS old, NULL AS new FROM {old} AS openivm_row

@@ -9,8 +9,8 @@ mod lake;
 mod pinned;
 mod table;
 
-pub use clock::{instant, present_instant, recorded_instant};
-pub use table::{Known, Written, difference, differs_from_copy, log, primary_key, rows_after, rows_unlike_copy};
+pub use clock::{Tick, instant, present_instant, recorded_instant};
+pub use table::{Known, Written, difference, has_row_ids, log, primary_key, rows_after, rows_unlike_copy};
 
 use self::clock::Clock;
 use self::files::Files;
@@ -21,7 +21,6 @@ use crate::bind::{ObjectName, Pin, StandsFor, TableCopy};
 use crate::catalog::{Catalog, Follow, Store, Time, TrackedTable, View, database_type};
 use crate::db::{Connection, DbResult};
 use crate::error::{Notice, Result};
-pub use clock::Tick;
 
 /// One input of one view.
 pub trait Source {

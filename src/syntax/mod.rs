@@ -30,4 +30,4 @@ pub use secret::may_hold_secret;
 pub use split::{Piece, Splitter, line_breaks};
 pub use statement::{Alteration, CreateView, SchemaChange, Statement, route, route_in};
 pub use template::{FillError, Filling, Template, quoted_if_needed};
-pub use write::{Inserted, Reach, Write};
+pub use write::{Filter, Inserted, Reach, Target, Write};

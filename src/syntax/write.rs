@@ -15,11 +15,9 @@ pub struct Write {
 #[derive(Debug, Clone)]
 pub struct Target {
     pub table: Name,
-    /// Set for the writes that triggers refuse or miscount: MERGE, upserts and `UPDATE ... FROM`.
+    /// `None` for a plain UPDATE or DELETE that cannot be taken apart.
     pub reach: Option<Reach>,
     pub inserted: Option<Inserted>,
-    /// Whether it leaves the rows that are there alone.
-    pub only_appends: bool,
 }
 
 /// The rows of an `INSERT`.
@@ -31,9 +29,13 @@ pub struct Inserted {
     pub source: Range<usize>,
 }
 
-/// The rows that such a write can change or delete.
+/// The rows that a write can change or delete.
 #[derive(Debug, Clone)]
 pub enum Reach {
+    /// None: it only inserts.
+    Appends,
+    /// Those that a plain UPDATE or DELETE picks.
+    Filtered(Filter),
     AnyRow,
     /// Those that join with `source`, a table reference, `USING` some columns or else on `condition`.
     Joined {
@@ -47,10 +49,42 @@ pub enum Reach {
     Conflicting(Inserted),
 }
 
+#[derive(Debug, Clone)]
+pub struct Filter {
+    pub alias: String,
+    /// An UPDATE's `column = value` pairs. Empty if it has any of another form.
+    pub assignments: Vec<(String, Range<usize>)>,
+    pub deletes: bool,
+    /// What follows `USING`.
+    pub others: Option<Range<usize>>,
+    pub condition: Option<Range<usize>>,
+    /// Both clauses, or where they would be.
+    pub clauses: Range<usize>,
+}
+
+impl Reach {
+    /// True for MERGE, upserts and `UPDATE ... FROM`, which triggers refuse or miscount.
+    pub fn defeats_triggers(&self) -> bool {
+        !matches!(self, Self::Appends | Self::Filtered(_))
+    }
+}
+
+impl Target {
+    pub fn only_appends(&self) -> bool {
+        matches!(self.reach, Some(Reach::Appends))
+    }
+}
+
 impl Write {
     /// For a statement whose text cannot be taken apart and run in pieces.
     pub fn without_reach(mut self) -> Self {
-        self.targets.iter_mut().filter_map(|target| target.reach.as_mut()).for_each(|reach| *reach = Reach::AnyRow);
+        for target in &mut self.targets {
+            target.reach = match target.reach.take() {
+                None | Some(Reach::Filtered(_)) => None,
+                Some(Reach::Appends) => Some(Reach::Appends),
+                Some(_) => Some(Reach::AnyRow),
+            };
+        }
         self
     }
 }
@@ -82,7 +116,11 @@ pub fn analyse(cursor: &mut Cursor) -> Option<Write> {
         return generates.then_some(Write { targets, prefix });
     }
     let write = Write { targets, prefix };
-    Some(if nested || (write.targets[0].reach.is_some() && reads_row_ids()) { write.without_reach() } else { write })
+    Some(if nested || (write.targets[0].reach.as_ref().is_some_and(Reach::defeats_triggers) && reads_row_ids()) {
+        write.without_reach()
+    } else {
+        write
+    })
 }
 
 fn target(cursor: &mut Cursor) -> Option<Target> {
@@ -93,7 +131,7 @@ fn target(cursor: &mut Cursor) -> Option<Target> {
         let table = cursor.name()?;
         let alias = alias(cursor, &table, "set");
         cursor.eat("set").then_some(())?;
-        return Some(Target { reach: update_reach(cursor, alias), table, inserted: None, only_appends: false });
+        return Some(Target { reach: update_reach(cursor, alias), table, inserted: None });
     }
     if cursor.eat("merge into") {
         let table = cursor.name()?;
@@ -102,17 +140,19 @@ fn target(cursor: &mut Cursor) -> Option<Target> {
             reach: Some(merge_reach(cursor, alias).unwrap_or(Reach::AnyRow)),
             table,
             inserted: None,
-            only_appends: false,
         });
     }
     if cursor.eat("copy") {
         let table = cursor.name()?;
         cursor.identifier_list();
-        return cursor.sees("from").then_some(Target { table, reach: None, inserted: None, only_appends: true });
+        return cursor.sees("from").then_some(Target { table, reach: Some(Reach::Appends), inserted: None });
     }
     let deletes =
         cursor.eat("delete from") || (cursor.at == 0 && (cursor.eat("truncate table") || cursor.eat("truncate")));
-    Some(Target { table: cursor.name().filter(|_| deletes)?, reach: None, inserted: None, only_appends: false })
+    let table = cursor.name().filter(|_| deletes)?;
+    let has_alias = !["using", "where", "returning"].iter().any(|word| cursor.sees(word));
+    let alias = if has_alias { alias(cursor, &table, "where") } else { table.last().to_owned() };
+    Some(Target { table, reach: filter(cursor, alias, None), inserted: None })
 }
 
 fn alias(cursor: &mut Cursor, table: &Name, follower: &str) -> String {
@@ -135,8 +175,8 @@ fn insert(cursor: &mut Cursor) -> Option<Target> {
     cursor.skip_to(&["do update"]);
     let inserted = Inserted { columns, by_name, source };
     let reach = if has_defaults { Reach::AnyRow } else { Reach::Conflicting(inserted.clone()) };
-    let reach = (replaces || cursor.sees("do update")).then_some(reach);
-    Some(Target { table, only_appends: reach.is_none(), reach, inserted: Some(inserted) })
+    let reach = Some(if replaces || cursor.sees("do update") { reach } else { Reach::Appends });
+    Some(Target { table, reach, inserted: Some(inserted) })
 }
 
 /// One table, subquery or table function with its alias, and the name by which the statement knows it.
@@ -156,14 +196,33 @@ fn single_source(cursor: &mut Cursor, followers: &[&str]) -> Option<(Range<usize
     ends(cursor).then(|| (start..cursor.tokens[cursor.at - 1].end(), name))
 }
 
+/// From the `USING` or `WHERE` of a DELETE, or from the `WHERE` of an UPDATE that has these `assignments`.
+fn filter(cursor: &mut Cursor, alias: String, assignments: Option<Vec<(String, Range<usize>)>>) -> Option<Reach> {
+    let start = cursor.tokens[cursor.at - 1].end();
+    let others = cursor.eat("using").then(|| cursor.skip_to(&["where", "returning"]));
+    let condition = cursor.eat("where").then(|| cursor.skip_to(&["returning"]));
+    let (clauses, deletes) = (start..cursor.tokens[cursor.at - 1].end(), assignments.is_none());
+    let filter = Filter { alias, assignments: assignments.unwrap_or_default(), deletes, others, condition, clauses };
+    (cursor.peek().is_none() || cursor.sees("returning")).then_some(Reach::Filtered(filter))
+}
+
+/// The text up to the next assignment or clause of an UPDATE.
+fn skip_assigned_value(cursor: &mut Cursor) -> Range<usize> {
+    let mut value = cursor.skip_to(&[",", "from", "where", "returning"]);
+    while cursor.tokens[cursor.at - 1].is("distinct") && cursor.eat("from") {
+        value.end = cursor.skip_to(&[",", "from", "where", "returning"]).end;
+    }
+    value
+}
+
 fn update_reach(cursor: &mut Cursor, alias: String) -> Option<Reach> {
-    loop {
-        cursor.skip_to(&["from", "where", "returning"]);
-        let compares = cursor.tokens[cursor.at - 1].is("distinct");
-        cursor.eat("from").then_some(())?;
-        if !compares {
-            break;
-        }
+    let mut assignments = Vec::new();
+    while assignments.is_empty() || cursor.eat(",") {
+        let column = cursor.identifier().filter(|_| cursor.eat("="));
+        assignments.push(column.zip(Some(skip_assigned_value(cursor))));
+    }
+    if !cursor.eat("from") {
+        return filter(cursor, alias, Some(assignments.into_iter().collect::<Option<_>>().unwrap_or_default()));
     }
     let Some((source, source_alias)) = single_source(cursor, &["where"]).filter(|_| cursor.eat("where")) else {
         return Some(Reach::AnyRow);

@@ -69,9 +69,9 @@ pub fn with_attachments<T>(
     if attached.is_empty() {
         return work(tx);
     }
-    tx.forget_catalog();
+    tx.forget_databases();
     let result = work(tx);
-    tx.forget_catalog();
+    tx.forget_databases();
     let detach = |catalog: &&String| tx.connection.execute(&format!("DETACH {}", identifier(catalog))).map(drop);
     // The first try may use up an interrupt.
     attached.iter().try_for_each(|catalog| detach(catalog).or_else(|_| detach(catalog)))?;

@@ -29,17 +29,21 @@ pub fn audit_source(tx: &mut Transaction, source: &TrackedTable) -> Result<bool>
         return Ok(true);
     }
     if let Some(fault) = tx.tracker()?.fault(source)? {
-        // A database that is not attached now may be later, with its changes still to be found.
-        if source.name.catalog.is_none() || tx.exists(&source.home, &source.name)? {
+        // A database that is not attached now may be later, and a dropped table may be created again. A copy then
+        // still tells what changed.
+        if source.capture != CaptureKind::Snapshot || tx.exists(&source.home, &source.name)? {
             tx.atomically(|tx| abandon(tx, source, &fault))?;
         }
         return Ok(false);
     }
-    // Another tx has other temporary tables.
+    // Another session has other temporary tables.
     tx.findings().audited.extend((!source.name.is_temporary()).then_some(id));
     // Another client may have added a foreign key, a trigger or a column.
     let hides_row_ids = |column: &TableColumn| column.name.eq_ignore_ascii_case("rowid");
-    if tx.schema().has_links(connection)? || columns_of(tx.connection, &source.sql_name())?.iter().any(hides_row_ids) {
+    if source.capture == CaptureKind::Triggers
+        && (tx.schema().links(connection)?.exist()
+            || columns_of(connection, &source.sql_name())?.iter().any(hides_row_ids))
+    {
         give_up_triggers_if_need_be(tx, source)?;
     }
     Ok(true)
@@ -55,7 +59,7 @@ pub fn give_up_triggers_if_need_be(tx: &mut Transaction, source: &TrackedTable) 
     };
     tx.atomically(|tx| switch_capture(tx, &source.home, &source.name, CaptureKind::Snapshot))?;
     let name = &source.name;
-    tx.note(format!("{name} is now captured by snapshot, which costs a scan per refresh, because {obstacle}"));
+    tx.note(format!("{name} is now captured by snapshot and not by triggers, because {obstacle}"));
     Ok(true)
 }
 

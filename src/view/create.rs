@@ -13,9 +13,10 @@ use super::placement::place_registry_of_first_view;
 use super::program::refresh_sql;
 use super::shared_table::create_sink_if_missing;
 use crate::bind::ObjectName;
-use crate::catalog::{View, unique_name};
+use crate::catalog::{CaptureKind, TrackedTable, View, unique_name};
 use crate::database::Transaction;
 use crate::error::{Error, Result};
+use crate::sql::identifier;
 use crate::syntax::{CreateView, IfExists, Name};
 use crate::{settings, sink};
 
@@ -69,7 +70,9 @@ pub fn define_view(
         owe_deliveries(tx, view)?;
         Ok(tx.store()?.set_schedule(view, schedule.clone())?)
     };
+    let tracked = tx.catalog()?.tables.clone();
     let (view, _) = build_or_fall_back(tx, &draft, compiled, Detail::Nothing, &finish)?;
+    free_replaced_copies(tx, &tracked)?;
     if let Some(reason) = &view.definition.full_refresh {
         tx.warn(format!("{} is recomputed on every refresh, because {reason}", view.name));
     }
@@ -84,6 +87,22 @@ pub fn define_view(
         tx.note(format!("the option {option} has no effect; it is stored in openivm_views.options_json"));
     }
     write_compiled_sql(tx, &view).map(|()| Some(view))
+}
+
+/// A view that needs another column has its table copied anew. Only a checkpoint lets the next copy use the old one's
+/// blocks, and without it the file would grow by a copy for each such view.
+fn free_replaced_copies(tx: &mut Transaction, before: &[TrackedTable]) -> Result<()> {
+    const LARGE_TABLE: u64 = 100_000;
+    let catalog = tx.catalog()?;
+    let was_copied = |old: &&TrackedTable| {
+        (old.capture, old.row_count >= LARGE_TABLE) == (CaptureKind::Snapshot, true)
+            && catalog.table(&old.home, &old.name).is_some_and(|new| new.columns != old.columns)
+    };
+    if let Some(table) = before.iter().find(was_copied).filter(|_| !tx.in_transaction()) {
+        // Another session's transaction can stand in its way, which costs only space.
+        tx.connection.execute(&format!("CHECKPOINT {}", identifier(&table.home))).ok();
+    }
+    Ok(())
 }
 
 pub fn free_key(tx: &mut Transaction, home: &str, name: &ObjectName) -> Result<String> {

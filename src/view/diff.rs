@@ -1,6 +1,7 @@
 //! A change of a view's rows as people see it: rows that came, went, or under one key did both.
 
 use crate::db::{DbResult, Queryable, Scope};
+use crate::delta::MULTIPLICITY;
 use crate::plan::Plan;
 use crate::sink::{NEW_WEIGHT, OLD_WEIGHT, changed_names, paired, row_order};
 use crate::sql::{list, type_name};
@@ -37,10 +38,17 @@ pub struct DiffRow {
 
 pub fn summarise(scope: &Scope, plan: &Plan, change: &str, with_rows: bool) -> DbResult<Diff> {
     let (was, is, names) = (OLD_WEIGHT, NEW_WEIGHT, changed_names(plan));
-    let totals = format!(
-        "coalesce(sum({is}) FILTER ({was} IS NULL), 0), count({was} + {is}), coalesce(-sum({was}) FILTER ({is} IS NULL), 0)"
-    );
-    let (added, changed, removed) = scope.one(&paired(plan, change, &totals, ""), &[])?;
+    let [came, went] =
+        [">", "<"].map(|sign| format!("coalesce(sum(abs({MULTIPLICITY})) FILTER ({MULTIPLICITY} {sign} 0), 0)"));
+    let totals = match &plan.key {
+        None => format!("SELECT {came}, 0, {went} FROM {change}"),
+        Some(key) => format!(
+            "SELECT coalesce(sum(came - least(came, went)), 0), coalesce(sum(least(came, went)), 0), coalesce(sum(went - least(came, went)), 0)
+             FROM (SELECT {came}, {went} FROM {change} GROUP BY ({})) AS keys(came, went)",
+            list(key, |position| names[*position].clone())
+        ),
+    };
+    let (added, changed, removed) = scope.one(&totals, &[])?;
     let mut diff = Diff {
         added,
         changed,

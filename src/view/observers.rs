@@ -43,7 +43,10 @@ impl Observers {
     pub fn of_refresh(tx: &mut Transaction, view: &View, detail: Detail) -> Result<Self> {
         check_sinks(tx, view)?;
         let sinks = sink::of(tx.catalog()?, view);
-        sinks.iter().filter_map(|sink| sink.table(view)).try_for_each(|table| tx.note_write(&table.name, false))?;
+        sinks
+            .iter()
+            .filter_map(|sink| sink.table(view))
+            .try_for_each(|table| tx.note_write(&table.name, false).map(drop))?;
         Ok(Self { sinks, ..Self::of_build(tx, view, detail)? })
     }
 

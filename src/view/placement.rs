@@ -152,7 +152,7 @@ pub fn under_lease<T>(
     };
     tx.client.leases.push(lease);
     if view.definition.is_in_lake {
-        tx.forget_catalog();
+        tx.forget_databases();
     }
     let result = reread_registries(tx).and_then(|()| work(tx));
     // The next holder must find the schedule as this one left it.

@@ -2,14 +2,14 @@
 
 use super::compile::query_for_today;
 use super::pending_changes::PendingChanges;
-use crate::catalog::{Definition, View};
+use crate::catalog::{Definition, View, system_table};
 use crate::database::Transaction;
-use crate::db::{Author, DbResult, Scope};
+use crate::db::{Author, DbResult, Queryable, Scope, params};
 use crate::delta::{self, Options, Profile, Program};
 use crate::error::Result;
 use crate::execute::{Executor, Work};
 use crate::ir::{Column, Scalar, Step, Table};
-use crate::plan::Plan;
+use crate::plan::{Plan, Rule};
 use crate::source::{instant, recorded_instant};
 use crate::sql;
 
@@ -38,6 +38,19 @@ pub fn run_program(
         (view.plan()?, tx.display(view), tx.client.activity.clone(), tx.connection);
     let (tables, watcher) = (table_names(view, &plan, changes), |step: &str| activity.set(format!("{name}: {step}")));
     let mut sizes = std::mem::take(&mut tx.findings().sizes);
+    let mut stored = plan.stages.iter().filter(|stage| stage.rule != Rule::Share);
+    if changes.total() > 0
+        && !view.definition.is_in_lake
+        && stored.any(|stage| !sizes.contains_key(&view.state_table(&plan, stage.id)))
+    {
+        // One look at the catalog costs less than counting the rows of one table.
+        let query =
+            "SELECT table_name, estimated_size FROM duckdb_tables() WHERE database_name = $1 AND schema_name = 'main'
+            AND starts_with(table_name, 'openivm_')";
+        for (table, rows) in connection.all::<(String, u64)>(query, &params![&view.home])? {
+            sizes.entry(system_table(&view.home, &table)).or_insert(rows);
+        }
+    }
     sizes.extend(changes.0.iter().filter(|source| source.size > 0).map(|source| (source.rows.clone(), source.size)));
     // The only step of a FULL_REFRESH view is its query.
     let runs_query = view.definition.full_refresh.is_some();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::compile::{binding_settings, new_view, query_for_today};
 use super::tracking::unsubscribe;
 use crate::bind::{Binder, Bound, Inputs, ObjectName};
-use crate::catalog::{Definition, Property, TrackedTable, View};
+use crate::catalog::{CaptureKind, Definition, Property, TrackedTable, View};
 use crate::database::{Place, Transaction};
 use crate::error::{Error, Result};
 use crate::source;
@@ -231,8 +231,7 @@ pub fn follow_table_rename(tx: &mut Transaction, place: &Place, to: &str, paused
     let name = ObjectName { name: to.to_owned(), ..table.clone() };
     for source in paused {
         let mut tracker = tx.tracker()?;
-        let renamed = TrackedTable { key: tracker.delta_name(home, &name), name: name.clone(), ..source.clone() };
-        tracker.reshape(source, renamed, None)?;
+        tracker.rename(source, name.clone())?;
         // What was asked for the old name stays too, for the table that a loader swaps in.
         let asked = tracker.store.property(home, Property::CaptureOf(&table)).map(String::from);
         tracker.store.set_property(home, Property::CaptureOf(&name), asked.as_deref())?;
@@ -258,21 +257,50 @@ pub fn taken_former_name(tx: &mut Transaction, view: &View) -> Result<Option<(Ob
     Ok(None)
 }
 
+/// If all the table's readers go back, they take its copy along, and get only the rows in which the two tables differ.
+fn go_back_to_name(tx: &mut Transaction, view: &View, table: &ObjectName, name: &str) -> Result<Arc<View>> {
+    let go_back = |tx: &mut Transaction, view: &View| -> Result<Arc<View>> {
+        let mut back =
+            (*rewrite_view(tx, view, &Rename { table, from: &table.name, to: name, is_column: false })?).clone();
+        back.definition
+            .sources
+            .iter_mut()
+            .filter(|source| source.name.name == name)
+            .for_each(|source| source.former_names.clear());
+        Ok(tx.store()?.save_view(back, &[])?)
+    };
+    let (catalog, taken) = (tx.catalog()?, ObjectName { name: name.to_owned(), ..table.clone() });
+    let had_name = |reader: &Arc<View>| {
+        reader
+            .definition
+            .sources
+            .iter()
+            .any(|source| source.name.is(table) && source.former_names.iter().any(|former| former == name))
+    };
+    let movable = catalog.table(&view.home, table).filter(|tracked| {
+        let readers = catalog.readers(tracked);
+        tracked.capture == CaptureKind::Snapshot
+            && catalog.table(&view.home, &taken).is_none()
+            && tracked.cursors.contains_key(&view.key)
+            && readers.len() == tracked.cursors.len()
+            && readers.iter().all(had_name)
+    });
+    let Some((readers, tracked)) = movable.map(|tracked| (catalog.readers(tracked), tracked.clone())) else {
+        let back = go_back(tx, view)?;
+        return detach(tx, &back, &format!("another table took the name {name}"));
+    };
+    let moved = tx.tracker()?.rename(&tracked, taken)?;
+    tx.findings().audited.retain(|id| *id != moved.id() && readers.iter().all(|reader| reader.id() != *id));
+    readers.iter().try_for_each(|reader| go_back(tx, reader).map(drop))?;
+    Ok(tx.catalog()?.current(view).unwrap_or_else(|| Arc::new(view.clone())))
+}
+
 /// Loaders swap a table by renaming it away and another in. The view then goes back to the name.
 pub fn follow_former_names(tx: &mut Transaction, view: &Arc<View>) -> Result<Arc<View>> {
-    let mut view = view.clone();
+    // It may have gone back already, with another reader of the table.
+    let mut view = tx.catalog()?.current(view).unwrap_or_else(|| view.clone());
     while let Some((table, name)) = taken_former_name(tx, &view)? {
-        view = tx.atomically(|tx| {
-            let mut back =
-                (*rewrite_view(tx, &view, &Rename { table: &table, from: &table.name, to: &name, is_column: false })?)
-                    .clone();
-            back.definition
-                .sources
-                .iter_mut()
-                .filter(|source| source.name.name == name)
-                .for_each(|source| source.former_names.clear());
-            detach(tx, &back, &format!("another table took the name {name}"))
-        })?;
+        view = tx.atomically(|tx| go_back_to_name(tx, &view, &table, &name))?;
     }
     Ok(view)
 }

@@ -17,7 +17,7 @@ use crate::catalog::{CaptureKind, Id, Property, TrackedTable, View};
 use crate::database::{Place, Transaction, TransactionStatus};
 use crate::db::{ErrorClass, Results};
 use crate::error::{Error, Result};
-use crate::syntax::{Alteration, IfExists, Name, SchemaChange, mentioned_names};
+use crate::syntax::{Alteration, IfExists, Name, SchemaChange, mentioned_names, tokens};
 
 /// What became of a statement.
 pub enum Changed<'s> {
@@ -110,7 +110,7 @@ fn change_among_views<'s>(
     let named: Vec<Id> = tx.catalog()?.tables.iter().filter(|source| is_named(source)).map(TrackedTable::id).collect();
     if concerned.is_empty() && named.is_empty() {
         let results = tx.run_as_typed(sql);
-        return results.and_then(|results| forget_schema(tx, mentioned).map(|()| Changed::Ran(results)));
+        return results.and_then(|results| forget_schema(tx, sql, mentioned).map(|()| Changed::Ran(results)));
     }
     let has_views = !concerned.is_empty();
     let ran = tx.atomically(|tx| change_beneath(tx, sql, change, mentioned, concerned));
@@ -118,7 +118,8 @@ fn change_among_views<'s>(
     ran
 }
 
-fn forget_schema(tx: &mut Transaction, mentioned: &BTreeSet<String>) -> Result<()> {
+fn forget_schema(tx: &mut Transaction, sql: &str, mentioned: &BTreeSet<String>) -> Result<()> {
+    let may_write = tokens(sql).any(|token| token.is_any(&["insert", "update", "delete", "merge"]));
     tx.caches().forget_relations();
     let mentions = |words: &[&str]| words.iter().any(|word| mentioned.contains(*word));
     let is_temporary = mentions(&["temp", "temporary"]);
@@ -133,10 +134,22 @@ fn forget_schema(tx: &mut Transaction, mentioned: &BTreeSet<String>) -> Result<(
         tx.client.may_have_temporary_macros |= is_temporary;
         tx.hide_temporary_macros()?;
     }
+    // A query in the statement may write, and a schema takes its tables with it.
+    if may_write || mentions(&["schema", "cascade"]) {
+        tx.caches().forget_rows();
+    }
+    let named: Vec<Id> = tx
+        .catalog()?
+        .tables
+        .iter()
+        .filter(|table| mentions(&[&table.name.name.to_ascii_lowercase()]))
+        .map(TrackedTable::id)
+        .collect();
+    named.iter().for_each(|id| tx.note_change(id, false));
     if mentions(&["import", "database"]) || mentioned.iter().any(|name| name.starts_with("openivm_")) {
         tx.forget_catalog();
     }
-    tx.caches().forget_rows();
+
     Ok(())
 }
 
@@ -163,10 +176,14 @@ fn change_beneath<'s>(
     let is_view = |place: &Place| concerned.iter().any(|view| view.is_at(&place[0], &ObjectName::at(&place[0], place)));
     let altered = altered.filter(|(place, is_table, _)| !(*is_table && is_view(place)));
     let altered = altered.map(|(place, _, alteration)| (place, alteration));
-    let paused = altered.as_ref().map(|(place, _)| pause_capture(tx, place)).transpose()?.unwrap_or_default();
+    let paused = altered
+        .as_ref()
+        .map(|(place, alteration)| pause_capture(tx, place, alteration))
+        .transpose()?
+        .unwrap_or_default();
 
     let results = tx.run_as_typed(sql)?;
-    forget_schema(tx, mentioned)?;
+    forget_schema(tx, sql, mentioned)?;
     if let Some((place, alteration)) = &altered {
         follow_alteration(tx, place, alteration, &paused)?;
     }
@@ -249,7 +266,7 @@ pub fn check_before_commit(tx: &mut Transaction) -> Result<()> {
 }
 
 /// Readies a table for `ALTER TABLE`: numbers its changes, and drops its triggers.
-fn pause_capture(tx: &mut Transaction, place: &Place) -> Result<Vec<TrackedTable>> {
+fn pause_capture(tx: &mut Transaction, place: &Place, alteration: &Alteration) -> Result<Vec<TrackedTable>> {
     if let Some(view) = tx.view_named(&Name(place.to_vec()))? {
         return Err(Error::new(format!("{} is a materialized view, and cannot be altered", view.name))
             .with_hint("use CREATE OR REPLACE MATERIALIZED VIEW"));
@@ -259,6 +276,10 @@ fn pause_capture(tx: &mut Transaction, place: &Place) -> Result<Vec<TrackedTable
     };
     if !audit_source(tx, &source)? {
         return Ok(Vec::new());
+    }
+    // A copy that is only renamed, or left as it is, need not be up to date.
+    if source.capture == CaptureKind::Snapshot && !matches!(alteration, Alteration::RenameColumn { .. }) {
+        return Ok(vec![source]);
     }
     let mut tracker = tx.tracker()?;
     let source = tracker.bring_up_to_date(&source)?;

@@ -43,9 +43,9 @@ pub fn set_capture(tx: &mut Transaction, table: &Name, asked: &str) -> Result<()
         switch_capture(tx, home, &name, capture)?;
         tx.note(match capture {
             CaptureKind::Snapshot => {
-                format!("{name} is captured by snapshot: any client may write it in any way, and a refresh scans it")
+                format!("{name} is captured by snapshot: any client may write it in any way, and the next refresh then scans it")
             }
-            _ => format!("{name} is captured by triggers: other clients cannot MERGE into, upsert or rename it"),
+            _ => format!("{name} is captured by triggers, and never scanned: other clients cannot MERGE into, upsert, rename or alter it"),
         });
         Ok(())
     })

@@ -19,7 +19,7 @@ fn count(db: &Connection, rows: &str) -> i64 {
     db.query_row(&format!("SELECT count(*) FROM {rows}"), [], |row| row.get(0)).unwrap()
 }
 
-/// `capture::triggers`
+/// `source/table/triggers.rs`
 #[test]
 fn triggers_see_the_appender() {
     let db = triggered();
@@ -27,7 +27,7 @@ fn triggers_see_the_appender() {
     assert_eq!(count(&db, "log"), 2);
 }
 
-/// `source/table/triggers/rewritten_write.rs` and `view/schema_change.rs`
+/// `source/table/logged_write/` and `view/schema_change.rs`
 #[test]
 fn triggers_forbid_merges_upserts_and_renames() {
     for statement in [
@@ -110,4 +110,27 @@ fn rows_written_earlier_in_the_transaction_are_found_by_id() {
     run(&mut session, "COMMIT");
     assert_equals_query(&mut session, "v0", queries[0], "");
     assert_equals_query(&mut session, "v1", queries[1], "");
+}
+
+/// `database/seal.rs`
+#[test]
+fn a_commit_that_skips_the_log_is_lost_with_its_checkpoint() {
+    let sandbox = Sandbox::new();
+    let db = plain_duckdb(&sandbox.path("shop.db"));
+    db.execute_batch(
+        "CREATE TABLE t AS SELECT 1 AS n; PRAGMA disable_checkpoint_on_shutdown; SET debug_checkpoint_abort = 'before_header';
+         SET checkpoint_threshold = '0B'; SET auto_checkpoint_skip_wal_threshold = 0",
+    )
+    .unwrap();
+    assert!(db.execute_batch("BEGIN; DELETE FROM t; INSERT INTO t VALUES (2); COMMIT").is_err());
+    drop(db);
+    assert_eq!(count(&plain_duckdb(&sandbox.path("shop.db")), "t WHERE n = 1"), 1);
+}
+
+/// `source/table/row_ids.rs`
+#[test]
+fn a_transactions_own_rows_have_the_highest_ids() {
+    let db = Connection::open_in_memory().unwrap();
+    db.execute_batch("CREATE TABLE t AS FROM range(9); BEGIN; INSERT INTO t FROM range(500000)").unwrap();
+    assert_eq!(count(&db, "t WHERE rowid > 1::BIGINT << 54"), 500_000);
 }

@@ -16,6 +16,14 @@ const VIEWS: [(&str, &str); 3] = [
 const KEYED: &str = "SELECT k, count(*) AS n FROM moving GROUP BY k";
 const MOVE_KEYS: &str = "UPDATE moving SET k = k + 20000 WHERE k < (SELECT min(k) + 300 FROM moving);";
 
+/// What another client does right after the kill.
+const LOADS: [&str; 4] = [
+    MOVE_KEYS,
+    "MERGE INTO moving USING range(19990, 60000, 999) AS r(k) USING (k) WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN INSERT",
+    "CREATE TABLE next AS FROM moving WHERE k % 100 > 0 ORDER BY -k; DROP TABLE moving; ALTER TABLE next RENAME TO moving",
+    "ALTER TABLE moving ADD COLUMN note TEXT; DELETE FROM moving WHERE k % 7 = 0; CHECKPOINT; UPDATE moving SET k = -k WHERE k % 99 = 0",
+];
+
 fn prepared() -> Sandbox {
     let views: String =
         VIEWS.iter().map(|(name, query)| format!("CREATE MATERIALIZED VIEW {name} AS {query};")).collect();
@@ -73,8 +81,8 @@ fn stop_at_random(seed: u64, signal: &str) -> Option<i32> {
     std::thread::sleep(Duration::from_millis(fastrand::Rng::with_seed(seed).u64(..900)));
     Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).status().unwrap();
     let code = child.wait().unwrap().code();
-    if seed.is_multiple_of(2) {
-        plain_duckdb(&sandbox.path("shop.db")).execute_batch(MOVE_KEYS).unwrap();
+    if let Some(load) = LOADS.get(seed as usize % (LOADS.len() + 1)) {
+        plain_duckdb(&sandbox.path("shop.db")).execute_batch(load).unwrap();
     }
     assert_sound(&sandbox, &format!("seed {seed}"));
     code
@@ -116,6 +124,23 @@ fn opening_after_a_kill_keeps_the_users_own_index_whole() {
         as_if_killed("CREATE TABLE u (n INT); CREATE INDEX by_n ON u (n); CHECKPOINT; INSERT INTO u FROM range(99)");
     drop(sandbox.open());
     assert_eq!(plain_duckdb(&sandbox.path("shop.db")).execute("DELETE FROM u WHERE n % 2 = 0", []), Ok(50));
+}
+
+#[test]
+fn kill_while_closing() {
+    let sandbox = Sandbox::with("CREATE TABLE t AS SELECT 0 AS n; CREATE MATERIALIZED VIEW v AS FROM t");
+    for seed in seeds(0..12) {
+        let mut command =
+            sandbox.command(&["shop.db", "-c", "INSERT INTO t VALUES (1)", "-c", ".print closing", "--quiet"]);
+        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+        std::thread::sleep(Duration::from_micros(fastrand::Rng::with_seed(seed).u64(..20_000)));
+        child.kill().and_then(|()| child.wait()).unwrap();
+        plain_duckdb(&sandbox.path("shop.db")).execute_batch("UPDATE t SET n = n + 1").unwrap();
+        let mut session = sandbox.open();
+        session.refresh("v").unwrap();
+        assert_equals_query(&mut session, "v", "FROM t", &format!("seed {seed}"));
+    }
 }
 
 #[test]

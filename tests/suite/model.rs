@@ -62,6 +62,17 @@ const SCHEMA_CHANGES: [&str; 7] = [
     "ALTER TABLE {items} ALTER kind SET DEFAULT {y}",
 ];
 
+/// What loaders do, and triggers would refuse.
+const LOADS: [&str; 7] = [
+    WRITES[3],
+    WRITES[4],
+    SCHEMA_CHANGES[0],
+    SCHEMA_CHANGES[1],
+    SCHEMA_CHANGES[5],
+    "ALTER TABLE events ALTER n SET DEFAULT {x}; UPDATE events SET n = item, item = n WHERE n < 4",
+    "DELETE FROM events WHERE n % 3 = {y}; CHECKPOINT; INSERT INTO events VALUES ({x}, {y}); CHECKPOINT",
+];
+
 /// What a rollback takes back.
 #[derive(Clone)]
 struct Names {
@@ -77,7 +88,9 @@ struct Model {
     plain: Session,
     names: Names,
     names_at_begin: Option<Names>,
-    /// Whether `events` was replaced or retyped since all views were last refreshed. Nothing else excuses a recompute.
+    /// Whether tables may be captured by triggers.
+    has_triggers: bool,
+    /// Whether `events` was retyped, or replaced under triggers, since all views were last refreshed. Nothing else excuses a recompute.
     was_events_replaced: bool,
     log: String,
 }
@@ -176,7 +189,7 @@ impl Model {
             }
             18 | 19 => {
                 let change = self.dice.pick(&SCHEMA_CHANGES);
-                self.was_events_replaced |= change.contains("events");
+                self.was_events_replaced |= change.contains(if self.has_triggers { "events" } else { "TYPE" });
                 self.alter(change);
             }
             20 => {
@@ -188,6 +201,10 @@ impl Model {
                 let name = other(self.names.price, ["price", "cost"]);
                 assert!(self.alter(&format!("ALTER TABLE {{items}} RENAME {{price}} TO {name}")));
                 self.names.price = name;
+            }
+            22 | 23 if !self.has_triggers => {
+                let load = self.dice.pick(&LOADS);
+                self.outside(load);
             }
             22 | 23 => {
                 let (table, capture) =
@@ -204,7 +221,7 @@ impl Model {
             }
             27 | 28 => {
                 let write = self.dice.pick(&[WRITES[6], WRITES[7], WRITES[11], WRITES[16], SCHEMA_CHANGES[4]]);
-                self.was_events_replaced |= write == SCHEMA_CHANGES[4];
+                self.was_events_replaced |= self.has_triggers && write == SCHEMA_CHANGES[4];
                 self.outside(write);
             }
             29 if self.names.views > 0 => {
@@ -226,8 +243,12 @@ impl Model {
 
 #[test]
 fn views_and_writes_agree_with_a_database_without_views() {
-    for seed in seeds(0..8) {
-        let sandbox = Sandbox::with(TABLES);
+    for seed in seeds(0..9) {
+        let has_triggers = seed % 3 == 0;
+        let sandbox = Sandbox::with(&format!(
+            "SET openivm_capture = '{}'; {TABLES}",
+            if has_triggers { "triggers" } else { "auto" }
+        ));
         std::fs::write(sandbox.path("events.csv"), "1,4\n2,3\n1,4\n").unwrap();
         let (ours, names) = (sandbox.open(), Names { items: "items", price: "price", views: 0 });
         let (dice, log) = (Dice::new(seed), format!("-- seed {seed}\n"));
@@ -238,6 +259,7 @@ fn views_and_writes_agree_with_a_database_without_views() {
             plain: session(TABLES),
             names,
             names_at_begin: None,
+            has_triggers,
             was_events_replaced: false,
             log,
         };
@@ -245,12 +267,15 @@ fn views_and_writes_agree_with_a_database_without_views() {
         (0..60).for_each(|_| model.step());
         model.end("COMMIT");
         model.check();
+        model.ours = Session::open_in_memory().unwrap();
+        model.sandbox.openivm(&["verify", "--db", "shop.db"]).assert().success();
+        model.ours = model.sandbox.open();
 
         for (name, _) in VIEWS.iter().rev() {
             model.ours(&format!("DROP MATERIALIZED VIEW IF EXISTS {name}"));
         }
         let ours = "SELECT trigger_name FROM duckdb_triggers() UNION ALL SELECT table_name FROM duckdb_tables()
-                    WHERE regexp_matches(table_name, '^openivm_(delta|data|state|snapshot)_') AND table_name <> 'openivm_delta_tables'";
+                    WHERE regexp_matches(table_name, '^openivm_(delta|data|state|snapshot|hashes)_') AND table_name <> 'openivm_delta_tables'";
         assert_eq!(run(&mut model.ours, ours), Rows::new(), "{}", model.log);
     }
 }

@@ -29,4 +29,12 @@ fn format_1_opens_refreshes_and_verifies() {
     assert_eq!(std::fs::read_to_string(sandbox.path("grouped.csv")).unwrap().lines().count(), 6);
     let facts = "SELECT (SELECT string_agg(entry, ' ' ORDER BY entry) FROM log) || ' ' || count(*) FROM everything";
     assert_eq!(value(&mut sandbox.open(), facts), "hook noticed 38");
+
+    // Its tables keep their capture, and its copies now have the layout of format 2.
+    let captures = "SELECT string_agg(source_table || ' ' || capture, ', ' ORDER BY source_table) FROM openivm_sources";
+    assert_eq!(value(&mut sandbox.open(), captures), "grouped view, owners snapshot, sales triggers, shops snapshot");
+    assert_eq!(value(&mut sandbox.open(), "SELECT value FROM openivm_properties WHERE name = 'format_version'"), "2");
+    plain_duckdb(&sandbox.path("shop.db")).execute_batch("DELETE FROM shops WHERE rowid = 0").unwrap();
+    assert!(printed(&["refresh", "--all"]).contains(",incremental,"));
+    assert_eq!(printed(&["verify"]).matches(",ok,").count(), 21);
 }

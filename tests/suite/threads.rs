@@ -62,7 +62,7 @@ fn a_read_does_not_wait_for_an_open_write() {
 
 #[test]
 fn a_transaction_that_began_before_the_triggers_cannot_write_past_them() {
-    let mut early = session("CREATE TABLE t AS SELECT 1 AS n");
+    let mut early = session("SET openivm_capture = 'triggers'; CREATE TABLE t AS SELECT 1 AS n");
     let mut other = early.try_clone().unwrap();
     run(&mut early, "BEGIN; FROM t");
     run(&mut other, "CREATE MATERIALIZED VIEW v AS SELECT sum(n) FROM t");
@@ -94,7 +94,7 @@ fn the_refresh_that_logs_much_text_checkpoints_beside_a_reader() {
 #[test]
 fn a_transaction_that_read_first_conflicts_only_where_its_capture_would_be_wrong() {
     const UPSERT: &str = "INSERT OR REPLACE INTO t VALUES (1, 50)";
-    for (theirs, ours, conflicts) in [
+    let cases = [
         ("INSERT INTO plain VALUES (1); CREATE TABLE other (n INT)", "UPDATE t SET n = 7; PRAGMA refresh('v')", false),
         ("UPDATE u SET n = 9; PRAGMA refresh('w')", "DELETE FROM t WHERE id = 1", false),
         ("UPDATE u SET n = 9; PRAGMA refresh('w')", UPSERT, false),
@@ -108,13 +108,18 @@ fn a_transaction_that_read_first_conflicts_only_where_its_capture_would_be_wrong
         ("UPDATE t SET n = 9", "INSERT INTO plain VALUES (1); DELETE FROM t", true),
         ("INSERT INTO t VALUES (3, 3); PRAGMA refresh('v')", "INSERT INTO t VALUES (4, 4)", true),
         ("INSERT INTO t VALUES (3, 3)", "INSERT INTO t VALUES (4, 4); PRAGMA refresh('v')", true),
-    ] {
-        let mut early = session(
-            "CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (1, 1), (2, 2);
+    ];
+    for (capture, (theirs, ours, conflicts)) in
+        ["triggers", "snapshot"].iter().flat_map(|capture| cases.map(|case| (capture, case)))
+    {
+        // A scan finds what a log would get wrong.
+        let conflicts = conflicts && (*capture == "triggers" || ours.contains("refresh"));
+        let mut early = session(&format!(
+            "SET openivm_capture = '{capture}'; CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (1, 1), (2, 2);
              CREATE TABLE u AS FROM t; CREATE TABLE plain (n INT);
-             CREATE MATERIALIZED VIEW v AS SELECT sum(n) FROM t; CREATE MATERIALIZED VIEW w AS SELECT sum(n) FROM u",
-        );
-        let (mut other, context) = (early.try_clone().unwrap(), format!("{theirs} / {ours}"));
+             CREATE MATERIALIZED VIEW v AS SELECT sum(n) FROM t; CREATE MATERIALIZED VIEW w AS SELECT sum(n) FROM u"
+));
+        let (mut other, context) = (early.try_clone().unwrap(), format!("{capture}: {theirs} / {ours}"));
         run(&mut early, "BEGIN; FROM t");
         run(&mut other, theirs);
         let result = early.execute(ours);

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::capture::capture;
 use super::changes::{fingerprint, row_hash};
+use super::snapshot::Scan;
 use crate::catalog::{CaptureKind, Id, TrackedTable};
 use crate::db::{Connection, DbResult, Queryable};
 use crate::delta::{MULTIPLICITY, change_column};
@@ -63,12 +64,27 @@ pub struct Known {
     /// The tables that have no change which is not logged.
     polled: HashSet<Id>,
     open: HashMap<Id, Open>,
+    pub(super) scans: HashMap<Id, Scan>,
 }
 
 impl Known {
     pub fn forget(&mut self, table: &Id) {
         self.polled.remove(table);
         self.open.remove(table);
+        self.scans.remove(table);
+    }
+
+    pub fn is_polled(&self, table: &Id) -> bool {
+        self.polled.contains(table)
+    }
+
+    pub fn note_polled(&mut self, table: Id) {
+        self.polled.insert(table);
+    }
+
+    /// Keeps only that some tables have no unlogged change.
+    pub fn keep_polled(&mut self, is_kept: impl Fn(&Id) -> bool) {
+        *self = Self { polled: self.polled.drain().filter(is_kept).collect(), ..Self::default() };
     }
 }
 
@@ -85,18 +101,17 @@ pub fn expected(connection: &Connection, source: &TrackedTable) -> DbResult<(u64
     Ok((source.row_count.wrapping_add_signed(growth), checksum))
 }
 
-/// Whether some changes spell one value in two ways. DuckDB skips an update in place from 0.0 to -0.0, or from a
-/// month to 30 days, and still shows it to the trigger.
-fn has_respellings(source: &TrackedTable) -> String {
+/// For each column whose values can be spelled in two ways, a test whether some changes do so.
+fn respelling_tests(source: &TrackedTable) -> Vec<String> {
     // By the type's name, which has no collation: an update from 'a' to 'A' is carried out.
     let tests = source.columns.iter().filter(|column| Type::named(&column.type_name).has_spellings()).map(|column| {
         let name = identifier(&change_column(&column.name));
         match column.ty().is_float() {
-            true => format!(" OR count(DISTINCT signbit({name})) FILTER ({name} = 0 OR isnan({name})) > 1"),
-            false => format!(" OR count(DISTINCT {name}) < count(DISTINCT {name}::VARCHAR)"),
+            true => format!("count(DISTINCT signbit({name})) FILTER ({name} = 0 OR isnan({name})) > 1"),
+            false => format!("count(DISTINCT {name}) < count(DISTINCT {name}::VARCHAR)"),
         }
     });
-    format!("false{}", tests.collect::<String>())
+    tests.collect()
 }
 
 impl Tracker<'_> {
@@ -116,17 +131,18 @@ impl Tracker<'_> {
         Ok(table.ahead_of(&reader.1) + self.open_batch(reader, table)?.changes)
     }
 
-    fn is_all_logged(&self, table: &TrackedTable) -> bool {
+    /// Whether the table needs no poll.
+    pub fn is_all_logged(&self, table: &TrackedTable) -> bool {
         // Another database may be written from elsewhere at any time.
         !capture(table.capture).is_polled() || (table.name.catalog.is_none() && self.known.polled.contains(&table.id()))
     }
 
-    /// How many changes are not logged yet. It writes nothing.
-    pub fn unlogged(&mut self, table: &TrackedTable) -> DbResult<u64> {
-        let rows =
-            if self.is_all_logged(table) { 0 } else { capture(table.capture).unlogged(self.connection, table)? };
-        self.known.polled.extend((rows == 0).then(|| table.id()));
-        Ok(rows)
+    /// The same, with the changes that only a poll finds.
+    pub fn pending_for(&mut self, reader: &Id, table: &TrackedTable) -> DbResult<u64> {
+        match self.is_all_logged(table) {
+            true => self.logged_for(reader, table),
+            false => Ok(table.ahead_of(&reader.1) + capture(table.capture).unclosed(self, table)?),
+        }
     }
 
     pub fn is_known_idle(&self, reader: &str, table: &TrackedTable) -> bool {
@@ -136,14 +152,20 @@ impl Tracker<'_> {
 
     /// Puts all that has happened to one of a reader's tables into closed batches, and gives the table as it is then.
     pub fn close_batch_for(&mut self, reader: &Id, table: &TrackedTable) -> DbResult<TrackedTable> {
-        if !self.is_all_logged(table) {
+        let kind = capture(table.capture);
+        let needs_poll =
+            !self.is_all_logged(table) || (kind.is_polled() && self.may_log_skipped_update(reader, table)?);
+        if needs_poll {
+            kind.poll(self, table)?;
             self.known.forget(&table.id());
-            capture(table.capture).poll(self.connection, table)?;
-            self.known.polled.insert(table.id());
+            self.known.note_polled(table.id());
         }
         let open = self.open_batch(reader, table)?;
         if open.changes > 0 {
-            self.close(table, open)?;
+            self.close(reader, table, open)?;
+            if !needs_poll {
+                kind.absorb(self.connection, table, &self.latest(table))?;
+            }
         }
         Ok(self.latest(table))
     }
@@ -153,18 +175,18 @@ impl Tracker<'_> {
         self.close_batch_for(&Id::default(), table)
     }
 
-    fn close(&mut self, source: &TrackedTable, open: Open) -> DbResult<()> {
+    /// DuckDB skips an update in place from 0.0 to -0.0, or from a month to 30 days, which is logged all the same.
+    fn may_log_skipped_update(&mut self, reader: &Id, table: &TrackedTable) -> DbResult<bool> {
+        let (open, tests) = (self.open_batch(reader, table)?, respelling_tests(table));
+        let query = format!("SELECT {} FROM {}", tests.join(" OR "), open_rows(table));
+        Ok(open.growth.unsigned_abs() < open.changes && !tests.is_empty() && self.connection.one(&query, &[])?)
+    }
+
+    fn close(&mut self, reader: &Id, source: &TrackedTable, open: Open) -> DbResult<()> {
         let is_hashed = source.checksum.is_some() && capture(source.capture).keeps_checksum(open.changes);
-        let may_be_updates = source.capture == CaptureKind::Triggers && open.growth.unsigned_abs() < open.changes;
-        let (sum, is_respelled): (i128, bool) = self.connection.one(
-            &format!(
-                "SELECT {}, {} FROM {} GROUP BY ()",
-                if is_hashed { checksum_of_changes(source) } else { "0".to_owned() },
-                if may_be_updates { has_respellings(source) } else { "false".to_owned() },
-                open_rows(source)
-            ),
-            &[],
-        )?;
+        let is_respelled = source.capture == CaptureKind::Triggers && self.may_log_skipped_update(reader, source)?;
+        let sum = format!("SELECT {} FROM {}", checksum_of_changes(source), open_rows(source));
+        let sum: i128 = if is_hashed { self.connection.one(&sum, &[])? } else { 0 };
         let mut closed = TrackedTable {
             last_batch: source.last_batch + open.changes,
             row_count: source.row_count.saturating_add_signed(open.growth),

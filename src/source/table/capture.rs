@@ -12,13 +12,13 @@ use crate::source::Tracker;
 pub trait Capture {
     fn describe(&self) -> &'static str;
 
-    /// A table that it keeps beside the table of changes.
-    fn own_table(&self, _: &TrackedTable) -> Option<String> {
-        None
+    /// The names of the tables that it keeps beside the table of changes.
+    fn own_tables(&self, _: &TrackedTable) -> Vec<String> {
+        Vec::new()
     }
 
-    /// Fills that table.
-    fn start(&self, _: &Connection, _: &TrackedTable) -> DbResult<()> {
+    /// Fills those tables.
+    fn start(&self, _: &mut Tracker, _: &TrackedTable) -> DbResult<()> {
         Ok(())
     }
 
@@ -32,19 +32,24 @@ pub trait Capture {
         Ok(())
     }
 
-    /// Whether changes reach the table of changes only through [`Self::poll`].
+    /// Whether a write may go unlogged until [`Self::poll`] finds it.
     fn is_polled(&self) -> bool {
         false
     }
 
-    /// Logs the changes that are not logged yet.
-    fn poll(&self, _: &Connection, _: &TrackedTable) -> DbResult<()> {
+    /// Makes the open batch hold all that changed since the last closed one.
+    fn poll(&self, _: &mut Tracker, _: &TrackedTable) -> DbResult<()> {
         Ok(())
     }
 
-    /// How many rows [`Self::poll`] would log. It writes nothing.
-    fn unlogged(&self, _: &Connection, _: &TrackedTable) -> DbResult<u64> {
+    /// How many rows the open batch would have after [`Self::poll`]. It writes nothing.
+    fn unclosed(&self, _: &mut Tracker, _: &TrackedTable) -> DbResult<u64> {
         Ok(0)
+    }
+
+    /// Hears of a batch that was closed without a poll.
+    fn absorb(&self, _: &Connection, _before: &TrackedTable, _closed: &TrackedTable) -> DbResult<()> {
+        Ok(())
     }
 
     /// Whether the table's checksum is kept up through a batch of so many changes.
@@ -65,7 +70,7 @@ pub fn capture(kind: CaptureKind) -> &'static dyn Capture {
 }
 
 impl Tracker<'_> {
-    /// What is wrong with a source's columns, or with the tables that we keep for it.
+    /// What is wrong with a source's columns, or with its table of changes.
     pub fn misshapen(&self, source: &TrackedTable) -> Option<String> {
         let name = &source.name;
         let Ok(present) = columns_of(self.connection, &source.sql_name()) else {
@@ -80,8 +85,8 @@ impl Tracker<'_> {
         {
             return Some(format!("the columns of {name} changed: {changes}"));
         }
-        let mut ours = std::iter::once(source.delta_table()).chain(capture(source.capture).own_table(source));
-        ours.any(|table| columns_of(self.connection, &table).is_err())
+        columns_of(self.connection, &source.delta_table())
+            .is_err()
             .then(|| format!("the record of changes to {name} was dropped"))
     }
 

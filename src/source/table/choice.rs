@@ -40,7 +40,7 @@ impl Tracker<'_> {
     pub fn default_capture(&self, home: &str) -> DbResult<CaptureKind> {
         let stored = self.store.property(home, Property::DefaultCapture).and_then(CaptureKind::parse);
         Ok(match settings::CAPTURE.get(self.connection)? {
-            WantedCapture::Auto => stored.unwrap_or(CaptureKind::Triggers),
+            WantedCapture::Auto => stored.unwrap_or(CaptureKind::Snapshot),
             WantedCapture::Triggers => CaptureKind::Triggers,
             WantedCapture::Snapshot => CaptureKind::Snapshot,
         })
@@ -107,10 +107,10 @@ impl Tracker<'_> {
             let table = schema + &quoted_if_needed(&name.name);
             self.notices.push(Notice::Note(format!(
                 "triggers now capture {name}, so other clients cannot MERGE into, upsert or rename it; \
-                 ALTER TABLE {table} SET CAPTURE SNAPSHOT allows that, at the cost of a scan per refresh"
+                 ALTER TABLE {table} SET CAPTURE SNAPSHOT allows that, at the cost of a scan after their writes"
             )));
         }
-        let note = |why| format!("{name} is captured by snapshot, which costs a scan per refresh, because {why}");
+        let note = |why| format!("{name} is captured by snapshot and not by triggers, because {why}");
         self.notices.extend(obstacle.map(note).map(Notice::Note));
         Ok(kind)
     }

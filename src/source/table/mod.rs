@@ -7,6 +7,8 @@ mod batches;
 mod capture;
 mod changes;
 mod choice;
+mod logged_write;
+mod row_ids;
 mod snapshot;
 mod tracking;
 mod triggers;
@@ -15,8 +17,8 @@ mod view;
 pub use batches::{Known, rows_after};
 pub use changes::{difference, log};
 pub use choice::primary_key;
-pub use snapshot::{differs_from_copy, rows_unlike_copy};
-pub use triggers::Written;
+pub use logged_write::Written;
+pub use snapshot::{has_row_ids, rows_unlike_copy};
 
 use self::capture::capture;
 use super::{Changes, Pending, Source, Tracker};
@@ -56,7 +58,7 @@ impl Source for TableSource<'_> {
 
     fn pending(&self, tracker: &mut Tracker) -> Result<Pending> {
         let Some(table) = self.tracked(&tracker.store).cloned() else { return Ok(Pending::default()) };
-        let changes = tracker.logged_for(&self.view.id(), &table)? + tracker.unlogged(&table)?;
+        let changes = tracker.pending_for(&self.view.id(), &table)?;
         Ok(Pending { changes, ..Pending::default() })
     }
 

@@ -7,13 +7,18 @@ use super::capture::capture;
 use super::changes::fingerprint;
 use super::triggers::set_user_triggers_aside;
 use crate::bind::{ObjectName, TableColumn, columns_of};
-use crate::catalog::{Id, TrackedTable, unique_name};
-use crate::db::DbResult;
+use crate::catalog::{Id, TrackedTable, system_table, unique_name};
+use crate::db::{DbResult, Queryable};
 use crate::delta::{MULTIPLICITY, change_column};
 use crate::source::Tracker;
 use crate::sql::identifier;
 
 const KEPT_CHANGES: &str = "temp.main.openivm_kept_changes";
+
+/// The names of all the tables that are kept for a tracked one.
+fn our_tables(table: &TrackedTable) -> Vec<String> {
+    [vec![table.key.clone()], capture(table.capture).own_tables(table)].concat()
+}
 
 impl Tracker<'_> {
     pub fn latest(&self, source: &TrackedTable) -> TrackedTable {
@@ -84,9 +89,14 @@ impl Tracker<'_> {
     fn start(&mut self, source: TrackedTable) -> DbResult<()> {
         self.create_delta_table(&source)?;
         self.resume(&source)?;
-        capture(source.capture).start(self.connection, &source)?;
+        let kind = capture(source.capture);
+        kind.start(self, &source)?;
         self.known.forget(&source.id());
-        let (row_count, checksum) = fingerprint(self.connection, &source)?;
+        self.known.note_polled(source.id());
+        let (row_count, checksum) = match kind.keeps_checksum(0) {
+            true => fingerprint(self.connection, &source)?,
+            false => (self.connection.one(&format!("SELECT count(*) FROM {}", source.sql_name()), &[])?, None),
+        };
         self.store.add_table(TrackedTable { row_count, checksum, ..source })
     }
 
@@ -94,8 +104,8 @@ impl Tracker<'_> {
     pub fn stop(&mut self, source: &TrackedTable) -> DbResult<()> {
         self.suspend(source)?;
         let theirs = set_user_triggers_aside(self.connection, source)?;
-        for table in std::iter::once(source.delta_table()).chain(capture(source.capture).own_table(source)) {
-            self.connection.execute(&format!("DROP TABLE IF EXISTS {table}"))?;
+        for table in our_tables(source) {
+            self.connection.execute(&format!("DROP TABLE IF EXISTS {}", system_table(&source.home, &table)))?;
         }
         for (schema, statement) in theirs {
             self.connection.in_schema([&source.home, &schema], || self.connection.execute(&statement))?;
@@ -131,6 +141,25 @@ impl Tracker<'_> {
         self.start(new)?;
         self.connection.execute(&format!("INSERT INTO {delta_table} BY NAME FROM {KEPT_CHANGES}"))?;
         self.connection.execute(&format!("DROP TABLE {KEPT_CHANGES}")).map(drop)
+    }
+
+    /// Has a tracked table, with its pending changes and cursors, stand for the table of another name. Under triggers
+    /// that must be the same table, and `old` up to date.
+    pub fn rename(&mut self, old: &TrackedTable, name: ObjectName) -> DbResult<TrackedTable> {
+        let new = TrackedTable { key: self.delta_name(&old.home, &name), name, ..old.clone() };
+        if !capture(old.capture).is_polled() {
+            return self.reshape(old, new.clone(), None).map(|()| new);
+        }
+        for (from, to) in our_tables(old).iter().zip(our_tables(&new)) {
+            self.connection.execute(&format!(
+                "ALTER TABLE IF EXISTS {} RENAME TO {}",
+                system_table(&old.home, from),
+                identifier(&to)
+            ))?;
+        }
+        [old, &new].iter().for_each(|table| self.known.forget(&table.id()));
+        self.store.remove_table(old)?;
+        self.store.add_table(new.clone()).map(|()| new)
     }
 
     /// After views stopped reading a source: captures no more than the others still need.

@@ -1,9 +1,5 @@
 //! Capture by statement triggers. They live in the file, so they see the writes of every client.
 
-mod rewritten_write;
-
-pub use rewritten_write::Written;
-
 use super::batches::{expected, open_rows};
 use super::capture::Capture;
 use super::changes::{column_list, fingerprint, row_hash};
@@ -23,7 +19,7 @@ const EVENTS: [(&str, &[(&str, i8)]); 3] =
     [("insert", &[("NEW", 1)]), ("delete", &[("OLD", -1)]), ("update", &[("OLD", -1), ("NEW", 1)])];
 
 /// `delta_table` is how the triggers' bodies name the table of changes.
-fn create(connection: &Connection, source: &TrackedTable, delta_table: &str) -> DbResult<()> {
+pub fn create(connection: &Connection, source: &TrackedTable, delta_table: &str) -> DbResult<()> {
     for (event, transitions) in EVENTS {
         let referencing: String = transitions.iter().map(|(age, _)| format!(" {age} TABLE AS openivm_{age}")).collect();
         let rows: Vec<String> = transitions

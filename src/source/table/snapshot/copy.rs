@@ -1,0 +1,159 @@
+//! The copy of a table, and the hashes of its runs.
+//!
+//! The copy is a bag of signed rows that adds up to the table as of its last closed batch, so a change is an append.
+//! Each row has the row id at which it was found, or none if it comes from a write that openivm logged. The hashes
+//! add up in the same way, to those of the rows that have a row id.
+
+use std::sync::Arc;
+
+use super::compare::Run;
+use super::hash::Key;
+use crate::bind::columns_of;
+use crate::catalog::{TrackedTable, database_type, system_table};
+use crate::db::{Connection, DbResult, Queryable};
+use crate::delta::{MULTIPLICITY, change_column};
+use crate::plan::Plan;
+use crate::source::table::batches::open_rows;
+use crate::source::table::changes::column_list;
+use crate::source::table::row_ids::RUN_BITS;
+use crate::sql::{self, identifier};
+
+/// The column with a row's id.
+pub const POSITION: &str = "openivm_rowid";
+
+pub fn copy_name(table: &TrackedTable) -> String {
+    table.companion("snapshot")
+}
+
+pub fn hashes_name(table: &TrackedTable) -> String {
+    table.companion("hashes")
+}
+
+/// Not in a database of another kind, or if a column has that name.
+pub fn has_row_ids(connection: &Connection, table: &TrackedTable) -> DbResult<bool> {
+    let is_hidden =
+        columns_of(connection, &table.sql_name())?.iter().any(|column| column.name.eq_ignore_ascii_case("rowid"));
+    let Some(database) = &table.name.catalog else { return Ok(!is_hidden) };
+    let is_native = database_type(connection, database)?.is_some_and(|kind| kind == "duckdb");
+    Ok(!is_hidden && is_native && connection.describe(&format!("SELECT rowid FROM {}", table.sql_name())).is_ok())
+}
+
+/// `"a" AS "a", ` for each captured column, under its name in a table of changes.
+fn renamed_columns(table: &TrackedTable) -> String {
+    table
+        .columns
+        .iter()
+        .map(|column| format!("{} AS {}, ", identifier(&column.name), identifier(&change_column(&column.name))))
+        .collect()
+}
+
+pub struct TableCopy<'a> {
+    pub connection: &'a Connection,
+    pub table: &'a TrackedTable,
+    /// Without them, every row is at position 0.
+    pub has_row_ids: bool,
+    /// Whether it has positions and hashes. Format 1 kept neither.
+    pub is_hashed: bool,
+    /// Its rows, for use in FROM.
+    pub rows: String,
+    pub name: String,
+    pub hashes: String,
+}
+
+impl<'a> TableCopy<'a> {
+    fn new(connection: &'a Connection, table: &'a TrackedTable) -> DbResult<Self> {
+        let [name, hashes] = [copy_name(table), hashes_name(table)].map(|name| system_table(&table.home, &name));
+        Ok(Self {
+            connection,
+            table,
+            has_row_ids: has_row_ids(connection, table)?,
+            is_hashed: true,
+            rows: name.clone(),
+            name,
+            hashes,
+        })
+    }
+
+    pub fn of(connection: &'a Connection, table: &'a TrackedTable) -> DbResult<Self> {
+        let mut copy = Self::new(connection, table)?;
+        copy.is_hashed = connection.describe(&format!("FROM {}", copy.hashes)).is_ok();
+        if !copy.is_hashed && connection.describe(&format!("SELECT {POSITION} FROM {}", copy.name)).is_err() {
+            // Format 1 stored it as the state of the view `SELECT columns FROM table`.
+            let plan = Plan::opaque(table.columns.iter().map(|column| (column.name.clone(), column.ty())));
+            let rows = sql::query(&plan.published(), &plan.outputs, &[], &|_| copy.name.clone());
+            copy.rows = format!(
+                "(SELECT NULL::BIGINT AS {POSITION}, {}1::BIGINT AS {MULTIPLICITY} FROM ({rows}))",
+                renamed_columns(table)
+            );
+        }
+        Ok(copy)
+    }
+
+    /// Makes the copy anew from the table's present rows.
+    pub fn take(connection: &Connection, table: &TrackedTable) -> DbResult<()> {
+        let copy = TableCopy::new(connection, table)?;
+        connection.execute(&format!("CREATE OR REPLACE TABLE {} AS FROM {}", copy.name, copy.present_rows()))?;
+        connection
+            .execute(&format!("CREATE OR REPLACE TABLE {} AS {}", copy.hashes, copy.run_hashes(&copy.name)))
+            .map(drop)
+    }
+
+    /// The table's rows, with the columns of the copy.
+    pub fn present_rows(&self) -> String {
+        let (position, columns) = (if self.has_row_ids { "rowid" } else { "0::BIGINT" }, renamed_columns(self.table));
+        format!(
+            "(SELECT {position} AS {POSITION}, {columns}1::BIGINT AS {MULTIPLICITY} FROM {})",
+            self.table.sql_name()
+        )
+    }
+
+    pub fn by_position(&self) -> Key<'a> {
+        Key { table: self.table, position: Some(POSITION) }
+    }
+
+    fn run_hashes(&self, rows: &str) -> String {
+        self.by_position().sums(rows, &format!("{POSITION} >> {RUN_BITS}"))
+    }
+
+    /// The runs in which the hashes of `rows` are not the stored ones.
+    fn runs_unlike(&self, rows: &str) -> DbResult<Arc<[Run]>> {
+        let query = format!(
+            "SELECT bucket, sum(hashes) FROM (FROM ({}) UNION ALL SELECT bucket, -hashes FROM {})
+             GROUP BY 1 HAVING sum(hashes) <> 0 ORDER BY 1",
+            self.run_hashes(rows),
+            self.hashes
+        );
+        if self.is_hashed { self.connection.all(&query, &[]).map(Arc::from) } else { Ok(Arc::default()) }
+    }
+
+    /// Scans the table.
+    pub fn differing_runs(&self) -> DbResult<Arc<[Run]>> {
+        self.runs_unlike(&self.present_rows())
+    }
+
+    pub fn rows_under_wrong_hashes(&self) -> DbResult<u64> {
+        let runs = self.runs_unlike(&format!("(FROM {} WHERE {POSITION} IS NOT NULL)", self.rows))?;
+        Ok((runs.len() as u64) << RUN_BITS)
+    }
+
+    /// Whether so many of its rows cancel each other that it should be made anew.
+    pub fn is_bloated(&self, table_rows: u64) -> DbResult<bool> {
+        Ok(self.connection.one::<u64>(&format!("SELECT count(*) FROM {}", self.name), &[])?
+            > table_rows + table_rows / 4 + 10_000)
+    }
+
+    /// Takes in the logged writes of the batch that turned `before` into `closed`.
+    pub fn add_logged(connection: &Connection, before: &TrackedTable, closed: &TrackedTable) -> DbResult<()> {
+        // Counting its rows is worth a statement only now and then.
+        let step = (closed.row_count / 16).max(4096).next_power_of_two();
+        if closed.last_batch / step != before.last_batch / step
+            && TableCopy::new(connection, closed)?.is_bloated(closed.row_count)?
+        {
+            return Self::take(connection, closed);
+        }
+        let (copy, columns) = (system_table(&closed.home, &copy_name(closed)), column_list(closed, true));
+        connection
+            .execute(&format!("INSERT INTO {copy} SELECT NULL, {columns}{MULTIPLICITY} FROM {}", open_rows(before)))
+            .map(drop)
+    }
+}

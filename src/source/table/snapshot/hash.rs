@@ -1,0 +1,70 @@
+//! Hashes and groups rows by their exact values. The rows have the columns of a table of changes.
+
+use crate::bind::TableColumn;
+use crate::catalog::TrackedTable;
+use crate::delta::{MULTIPLICITY, change_column};
+use crate::sql::{identifier, spelling};
+
+/// Expressions that are all equal only for the very same value, also under a collation. DuckDB's own hash of a value
+/// is not enough: it is the same for a 128-bit 0 and -1, and for lists that differ only in their NULLs.
+fn exact(column: &TableColumn) -> Vec<String> {
+    let (value, ty) = (identifier(&change_column(&column.name)), column.type_name.as_str());
+    let text = format!("encode({value}::VARCHAR)");
+    let is_nested = ty.ends_with(']') || ["STRUCT", "TUPLE", "MAP", "UNION"].iter().any(|kind| ty.starts_with(kind));
+    let digits = ty.strip_prefix("DECIMAL(").and_then(|rest| rest.split(',').next()?.parse::<u8>().ok());
+    match spelling(&value, column.ty()) {
+        Some(spelled) if column.ty().is_float() || (is_nested && !column.ty().has_variant()) => vec![value, spelled],
+        Some(spelled) => vec![spelled],
+        None if is_nested => vec![value, text],
+        None if ["VARCHAR", "JSON", "UUID"].contains(&ty) => vec![text],
+        None if ty.ends_with("HUGEINT") || digits > Some(18) => vec![format!("{value}::DOUBLE"), value],
+        None => vec![value],
+    }
+}
+
+/// What rows are told apart by: their captured columns, and `position` if that is given.
+pub struct Key<'a> {
+    pub table: &'a TrackedTable,
+    pub position: Option<&'a str>,
+}
+
+impl Key<'_> {
+    fn parts(&self) -> Vec<String> {
+        self.position.map(String::from).into_iter().chain(self.table.columns.iter().flat_map(exact)).collect()
+    }
+
+    /// 62 bits. It is odd, since DuckDB hashes a row of zeros to 0, which would add nothing to a sum.
+    pub fn hash(&self) -> String {
+        match self.parts().as_slice() {
+            [] => "1::BIGINT".to_owned(),
+            parts => format!("((hash(hash({})) >> 1)::BIGINT | 1)", parts.join(", ")),
+        }
+    }
+
+    /// A query for the values of `bucket` in which `rows` do not cancel out, each with the sum of its hashes.
+    pub fn sums(&self, rows: &str, bucket: &str) -> String {
+        // Multiplying each row's hash by its weight would take 128 bits.
+        format!(
+            "SELECT bucket, sum(weight * hashes) AS hashes
+             FROM (SELECT {bucket}, {MULTIPLICITY}, sum({}) FROM {rows} GROUP BY 1, 2) AS sums(bucket, weight, hashes)
+             GROUP BY 1 HAVING sum(weight * hashes) <> 0",
+            self.hash()
+        )
+    }
+
+    /// A query for `rows` with equal ones added up, and without those that cancel out.
+    pub fn consolidated(&self, rows: &str) -> String {
+        let names = self.table.columns.iter().map(|column| identifier(&change_column(&column.name)));
+        let values: String = self
+            .position
+            .map(String::from)
+            .into_iter()
+            .chain(names)
+            .map(|name| format!("any_value({name}) AS {name}, "))
+            .collect();
+        let parts = Some(self.parts().join(", ")).filter(|parts| !parts.is_empty()).unwrap_or("()".to_owned());
+        format!(
+            "SELECT {values}sum({MULTIPLICITY})::BIGINT AS {MULTIPLICITY} FROM {rows} GROUP BY {parts} HAVING sum({MULTIPLICITY}) <> 0"
+        )
+    }
+}

@@ -1,0 +1,265 @@
+//! Snapshot capture: what other clients did is found exactly, and a table is scanned only if they may have written it.
+
+use openivm::{Method, Session};
+
+use crate::support::*;
+
+const QUERY: &str = "SELECT k % 10 AS k, count(*), sum(n), bit_xor(hash(k, n, s)) FROM t GROUP BY 1";
+
+/// It spans three row groups, so that a checkpoint can move its rows.
+fn large() -> Sandbox {
+    Sandbox::with(&format!(
+        "CREATE TABLE t AS SELECT k, k % 1000 AS n, 's' || k % 7 AS s, 0 AS unused FROM range(300000) AS r(k);
+         SET openivm_refresh_mode = 'incremental'; CREATE MATERIALIZED VIEW v AS {QUERY}"
+    ))
+}
+
+fn outside(sandbox: &Sandbox, script: &str) {
+    plain_duckdb(&sandbox.path("shop.db")).execute_batch(script).unwrap();
+}
+
+/// Refreshes `v` without a recompute, and gives the number of changes that it took in.
+#[track_caller]
+fn changes(session: &mut Session, query: &str) -> u64 {
+    run(session, "SET openivm_refresh_mode = 'incremental'");
+    let refreshed = session.refresh("v").unwrap().remove(0);
+    assert_ne!(refreshed.method, Method::Full, "{:?}", refreshed.reason);
+    assert_equals_query(session, "v", query, "");
+    refreshed.changes_read
+}
+
+/// It differs after every scan.
+fn last_scan(session: &mut Session) -> String {
+    value(session, "SELECT any_value(value) FROM openivm_properties WHERE name = 'scan of openivm_delta_t'")
+}
+
+#[test]
+fn only_the_rows_that_differ_are_a_change() {
+    let sandbox = large();
+    for (script, expected) in [
+        ("UPDATE t SET unused = 1", 0),
+        ("UPDATE t SET n = -1 WHERE k = 5", 2),
+        ("UPDATE t SET n = n + 1 WHERE k % 500 = 0", 1200),
+        ("UPDATE t SET n = n + 1 WHERE k BETWEEN 100000 AND 129999", 60_000),
+        ("INSERT INTO t FROM t WHERE k < 3; DELETE FROM t WHERE k = 299999", 4),
+        ("DELETE FROM t WHERE k BETWEEN 10 AND 130009; CHECKPOINT", 130_000),
+        ("CREATE OR REPLACE TABLE t AS FROM t WHERE k <> 200000 ORDER BY hash(k)", 1),
+        ("CREATE TABLE u AS SELECT s, n, k FROM t; ALTER TABLE t RENAME TO old; ALTER TABLE u RENAME TO t", 0),
+        ("ALTER TABLE t ADD COLUMN rowid INT DEFAULT 7; DELETE FROM t WHERE k = 200001", 1),
+        ("UPDATE t SET s = NULL WHERE k = 200002", 2),
+        ("ALTER TABLE t DROP COLUMN rowid; DELETE FROM t WHERE k = 299998", 1),
+    ] {
+        outside(&sandbox, script);
+        assert_eq!(changes(&mut sandbox.open(), QUERY), expected, "{script}");
+    }
+    sandbox.openivm(&["verify", "--db", "shop.db"]).assert().success();
+    let sizes = "SELECT (SELECT count(*) FROM openivm_snapshot_t) < 1.4 * count(*) FROM t";
+    assert_eq!(value(&mut sandbox.open(), sizes), "true");
+}
+
+#[test]
+fn no_two_rows_look_alike_to_the_hash() {
+    let sandbox = Sandbox::new();
+    let pairs = [
+        ("INT", "0", "NULL"),
+        ("HUGEINT", "0", "-1"),
+        ("HUGEINT", "1", "18446744073709551616"),
+        ("DECIMAL(38, 2)", "0", "-0.01"),
+        ("UUID", "'00000000-0000-0001-0000-000000000002'", "'00000000-0000-0002-0000-000000000001'"),
+        ("DOUBLE", "0", "'-0.0'"),
+        ("VARCHAR", "''", "NULL"),
+        ("VARCHAR COLLATE NOCASE", "'a'", "'A'"),
+        ("INTERVAL", "'1 month'", "'30 days'"),
+        ("INT[]", "[]", "NULL"),
+        ("INT[]", "[NULL]", "NULL"),
+        ("INT[][]", "[[1], [2]]", "[[1, 2]]"),
+        ("HUGEINT[]", "[0]", "[-1]"),
+        ("STRUCT(a INT)", "{'a': NULL}", "NULL"),
+        ("UNION(a INT, b INT)", "union_value(a := 1)", "union_value(b := 1)"),
+    ];
+    let tables = |side: usize| -> String {
+        let table = |(n, (ty, a, b)): (usize, &(&str, &str, &str))| {
+            format!("CREATE OR REPLACE TABLE t{n} (x {ty}); INSERT INTO t{n} VALUES ({});", [a, b][side])
+        };
+        pairs.iter().enumerate().map(table).collect()
+    };
+    let views: String = (0..pairs.len()).map(|n| format!("CREATE MATERIALIZED VIEW v{n} AS FROM t{n};")).collect();
+    run(&mut sandbox.open(), &(tables(0) + &views));
+    outside(&sandbox, &tables(1));
+    let mut session = sandbox.open();
+    for (n, pair) in pairs.iter().enumerate() {
+        assert_eq!(session.refresh(&format!("v{n}")).unwrap()[0].changes_read, 2, "{pair:?}");
+        assert_eq!(run(&mut session, &format!("FROM v{n}")), run(&mut session, &format!("FROM t{n}")), "{pair:?}");
+    }
+}
+
+#[test]
+fn swapped_values_copies_and_rows_of_zeros_are_found() {
+    let sandbox = Sandbox::with("CREATE TABLE t (a INT, b INT); CREATE MATERIALIZED VIEW v AS FROM t");
+    for (script, expected) in [
+        ("INSERT INTO t VALUES (0, 0)", 1),
+        ("INSERT INTO t VALUES (1, 2), (3, 4)", 2),
+        ("UPDATE t SET a = b, b = a WHERE a = 1", 2),
+        ("UPDATE t SET b = 5 - b WHERE a > 0", 4),
+        ("INSERT INTO t VALUES (7, NULL), (7, NULL)", 1),
+        ("UPDATE t SET a = b, b = a WHERE a = 7", 2),
+        ("UPDATE t SET a = 5 - a, b = 5 - b WHERE a IN (2, 3)", 0),
+    ] {
+        outside(&sandbox, script);
+        assert_eq!(changes(&mut sandbox.open(), "FROM t"), expected, "{script}");
+    }
+}
+
+#[test]
+fn writes_through_openivm_are_logged_and_need_no_scan() {
+    let sandbox = Sandbox::with(&format!(
+        "CREATE TABLE t (k INT PRIMARY KEY, n INT, s VARCHAR); INSERT INTO t SELECT k, k, 's' FROM range(1000) AS r(k);
+         CREATE TABLE keys AS SELECT k * 7 % 50 AS k FROM range(100) AS r(k); CREATE MACRO coin() AS random() < 0.5;
+         CREATE MATERIALIZED VIEW v AS {QUERY}"
+    ));
+    for write in [
+        "INSERT INTO t VALUES (1000, 1, 'a'), (1001, NULL, NULL) RETURNING k",
+        "INSERT OR IGNORE INTO t VALUES (1000, 2, 'b'), (1002, 2, 'b')",
+        "UPDATE t AS x SET n = x.n * 1.5, s = upper(s) WHERE k % 3 = 0",
+        "UPDATE t SET k = k + 5000, s = n IS DISTINCT FROM 4 WHERE k < 5",
+        "UPDATE t SET (n, s) = (1, 'pair') WHERE k = 7",
+        "UPDATE t SET n = DEFAULT WHERE k = 8",
+        "UPDATE t SET n = 1000 * random() WHERE random() < 0.5",
+        "UPDATE t SET n = -n WHERE coin() RETURNING n",
+        "UPDATE t SET n = (SELECT max(k) FROM keys) WHERE hash(rowid) % 9 = 0",
+        "UPDATE t SET n = n + 1 FROM keys WHERE keys.k = t.k",
+        "INSERT OR REPLACE INTO t VALUES (9, 0, 'new'), (2000, 0, 'new')",
+        "MERGE INTO t USING (SELECT 3000 AS k UNION SELECT 10) USING (k) WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN INSERT (k) VALUES (k)",
+        "DELETE FROM t USING keys WHERE keys.k = t.k",
+        "DELETE FROM main.t WHERE main.t.k = 60",
+        "WITH few AS (FROM t USING SAMPLE 5) DELETE FROM t WHERE k IN (SELECT k FROM few)",
+        "DELETE FROM t WHERE coin()",
+        "BEGIN; INSERT INTO t VALUES (6000, 1, 'a'); INSERT INTO t VALUES (6001, 1, 'a'); DELETE FROM t WHERE k = 6001;
+         INSERT INTO t VALUES (6002, 1, 'a'); UPDATE t SET n = 9 WHERE k IN (SELECT max(k) FROM t UNION SELECT min(k) FROM t); COMMIT",
+        "PREPARE put AS INSERT INTO t VALUES ($1, 1, 'a'); EXECUTE put(7000); CREATE TABLE other AS FROM t",
+        "TRUNCATE t",
+    ] {
+        let mut session = sandbox.open();
+        assert!(session.execute("INSERT INTO t VALUES (NULL, 1, 'a')").is_err());
+        run(&mut session, write);
+        assert_ne!(value(&mut session, "SELECT count(*) FROM openivm_delta_t"), "0", "{write}");
+        drop(session);
+        let mut session = sandbox.open();
+        assert!(changes(&mut session, QUERY) > 0, "{write}");
+        assert_eq!(last_scan(&mut session), "NULL", "{write}");
+    }
+    sandbox.openivm(&["verify", "--db", "shop.db"]).assert().success();
+}
+
+#[test]
+fn writes_that_cannot_be_logged_are_found_by_a_scan() {
+    let query = "SELECT k, n::VARCHAR, twice FROM t";
+    for write in [
+        "PREPARE p AS DELETE FROM t WHERE k = $1; EXECUTE p(1)",
+        "WITH gone AS (DELETE FROM t WHERE k = 1 RETURNING *) FROM gone",
+        "CREATE TABLE gone AS WITH gone AS (DELETE FROM t WHERE k = 1 RETURNING *) FROM gone",
+        "EXPLAIN ANALYZE UPDATE t SET k = k + 1",
+        "MERGE INTO t USING (SELECT 1 AS k) USING (k) WHEN NOT MATCHED BY SOURCE THEN DELETE",
+        "CREATE TRIGGER tidy AFTER INSERT ON u FOR EACH STATEMENT DELETE FROM t WHERE k = 1; PRAGMA refresh('v'); INSERT INTO u VALUES (1)",
+        "UPDATE t SET k = 9, n = '-0.0' WHERE k = 0",
+    ] {
+        let mut session = session(&format!(
+            "CREATE TABLE t (k INT, n DOUBLE, twice AS (k * 2)); INSERT INTO t SELECT k, k FROM range(3) AS r(k);
+             CREATE TABLE u (k INT); CREATE MATERIALIZED VIEW v AS {query}; {write}"
+        ));
+        assert!(changes(&mut session, query) > 0, "{write}");
+    }
+}
+
+#[test]
+fn a_table_is_scanned_once_after_another_client_wrote_the_file() {
+    let sandbox = Sandbox::with(
+        "CREATE TABLE t AS SELECT 1 AS k; CREATE TABLE u AS SELECT 1 AS k;
+         CREATE MATERIALIZED VIEW v AS FROM t; CREATE MATERIALIZED VIEW w AS FROM t; CREATE MATERIALIZED VIEW x AS FROM u",
+    );
+    run(&mut sandbox.open(), "INSERT INTO t VALUES (2)");
+    outside(&sandbox, "DELETE FROM t WHERE k = 2; INSERT INTO t VALUES (3); INSERT INTO u VALUES (4)");
+    let mut session = sandbox.open();
+    assert_eq!(changes(&mut session, "FROM t"), 1);
+    let first = last_scan(&mut session);
+    run(&mut session, "ATTACH ':memory:' AS other; CREATE TABLE later (n INT); PRAGMA refresh('w')");
+    drop(session);
+    plain_duckdb(&sandbox.path("shop.db")).execute_batch("FROM t").unwrap();
+    let mut session = sandbox.open();
+    assert_eq!((changes(&mut session, "FROM t"), last_scan(&mut session)), (0, first));
+    // No opening so far has looked at this table.
+    assert_eq!(session.refresh("x").unwrap()[0].changes_read, 1);
+}
+
+#[test]
+fn a_write_that_is_only_in_the_log_or_in_a_copy_of_the_file_is_found() {
+    let sandbox = Sandbox::with("CREATE TABLE t AS SELECT 1 AS k; CREATE MATERIALIZED VIEW v AS FROM t");
+    outside(&sandbox, "PRAGMA disable_checkpoint_on_shutdown; INSERT INTO t VALUES (2)");
+    assert_eq!(changes(&mut sandbox.open(), "FROM t"), 1);
+
+    // The seal is copied with the tables, and the new file passes through each early checkpoint.
+    let copy = Sandbox::new();
+    let (from, to) = (sandbox.path("shop.db"), "COPY FROM DATABASE old TO shop");
+    outside(&copy, &format!("ATTACH '{}' AS old (READ_ONLY); {to}; INSERT INTO t VALUES (3)", from.display()));
+    for round in 0..8 {
+        let stale = copy.openivm(&["status", "--check", "--readonly", "--db", "shop.db"]).assert().failure();
+        assert!(String::from_utf8_lossy(&stale.get_output().stdout).contains("stale"));
+        outside(&copy, &format!("CREATE TABLE other_{round} (n INT)"));
+    }
+}
+
+#[test]
+fn a_table_that_is_replaced_through_openivm_gives_only_its_differences() {
+    let mut session = session(&format!(
+        "CREATE TABLE t AS SELECT k, k AS n, 's' AS s FROM range(1000) AS r(k);
+         CREATE MATERIALIZED VIEW v AS {QUERY}; CREATE MATERIALIZED VIEW w AS SELECT max(n) FROM t"
+    ));
+    let next = "SELECT k, n + (k = 1)::INT AS n, s FROM t ORDER BY hash(n)";
+    for script in [
+        format!("CREATE OR REPLACE TABLE t AS {next}"),
+        format!("CREATE TABLE u AS {next}; ALTER TABLE t RENAME TO old; ALTER TABLE u RENAME TO t; DROP TABLE old"),
+        format!("BEGIN; CREATE TABLE u AS {next}; DROP TABLE t; ALTER TABLE u RENAME TO t; COMMIT"),
+        format!(
+            "BEGIN; CREATE TABLE u AS {next}; ALTER TABLE t RENAME TO old; ALTER TABLE u RENAME TO t; DROP TABLE old; COMMIT"
+        ),
+    ] {
+        run(&mut session, &script);
+        assert_eq!(changes(&mut session, QUERY), 2, "{script}");
+        assert_eq!(session.refresh("w").unwrap()[0].method, Method::Incremental, "{script}");
+    }
+}
+
+#[test]
+fn a_recomputed_view_hands_on_only_its_differences() {
+    let mut session = session(
+        "CREATE TABLE t AS FROM range(1000) AS r(k); CREATE MATERIALIZED VIEW whole AS FROM t WHERE random() < 2;
+         CREATE MATERIALIZED VIEW v AS SELECT sum(k) FROM whole; DELETE FROM t WHERE k = 5",
+    );
+    let refreshed = session.refresh("whole").unwrap();
+    assert_eq!(
+        (refreshed[0].method, refreshed[1].method, refreshed[1].changes_read),
+        (Method::Full, Method::Incremental, 1)
+    );
+}
+
+#[test]
+fn status_suggests_triggers_where_the_scan_is_most_of_a_refresh() {
+    let sandbox = Sandbox::with("CREATE TABLE t AS SELECT 1 AS k; CREATE MATERIALIZED VIEW v AS FROM t");
+    let status =
+        || String::from_utf8(sandbox.openivm(&["status", "--db", "shop.db"]).output().unwrap().stdout).unwrap();
+    outside(&sandbox, "INSERT INTO openivm_properties VALUES ('scan of openivm_delta_t', '12.0')");
+    assert!(status().contains("t (snapshot, last scan 12 ms)") && !status().contains("TRIGGERS"), "{}", status());
+    outside(&sandbox, "UPDATE openivm_properties SET value = '9000' WHERE name LIKE 'scan of %'");
+    assert!(status().contains("ALTER TABLE t SET CAPTURE TRIGGERS"), "{}", status());
+}
+
+#[test]
+fn a_feed_stays_whole_when_a_replaced_table_has_lost_its_key() {
+    let mut session = session(
+        "CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (1, 1);
+         CREATE MATERIALIZED VIEW v WITH (change_feed = true) AS FROM t;
+         CREATE OR REPLACE TABLE t AS FROM (VALUES (1, 2), (1, 2), (1, 3)) AS rows(id, n)",
+    );
+    changes(&mut session, "FROM t");
+    assert_eq!(value(&mut session, "SELECT list(op ORDER BY op) FROM openivm_changes"), "[insert, insert, update]");
+}
