@@ -10,7 +10,7 @@ mod pinned;
 mod table;
 
 pub use clock::{Tick, instant, present_instant, recorded_instant};
-pub use table::{Known, Written, difference, has_row_ids, log, primary_key, rows_after, rows_unlike_copy};
+pub use table::{Known, Repeatable, Written, difference, has_row_ids, log, primary_key, rows_after, rows_unlike_copy};
 
 use self::clock::Clock;
 use self::files::Files;

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::clauses::{if_exists, last_view_name, options, view_name};
 use super::cursor::{Cursor, Parsed, SyntaxError};
+use super::lexer::tokens;
 use super::{CreateObject, IfExists, Name, Pipeline, Timing, Token, TokenKind, Verb, Write, create, pipeline, write};
 
 /// DuckDB's parser slows down sharply with nesting, and its binder recurses.
@@ -131,6 +132,9 @@ pub fn route_in(sql: &str, reads_spark: &dyn Fn() -> bool) -> Parsed<Statement> 
         "resume" => Some(Statement::Pipeline(pipeline::control(&mut cursor, Verb::Resume)?)),
         "fire" => Some(Statement::Pipeline(pipeline::control(&mut cursor, Verb::Fire)?)),
         "alter" => Some(alter(&mut cursor, cascade)?),
+        "pragma" if cursor.sees("pragma import_database") || cursor.sees("pragma copy_database") => {
+            Some(Statement::Schema(SchemaChange::default()))
+        }
         "import" | "comment" => Some(Statement::Schema(SchemaChange::default())),
         "copy" if cursor.sees("copy from database") => Some(Statement::Schema(SchemaChange::default())),
         "refresh" => {
@@ -143,13 +147,13 @@ pub fn route_in(sql: &str, reads_spark: &dyn Fn() -> bool) -> Parsed<Statement> 
         "load" | "install" if cursor.tokens.get(1).is_some_and(names_us) => Some(Statement::LoadExtension),
         "attach" | "detach" => Some(Statement::Environment { attaches: true }),
         "use" | "load" | "install" => Some(Statement::Environment { attaches: false }),
-        "explain" => explain(&mut cursor)?,
+        "explain" => explain(sql, &mut cursor)?,
         "show" if cursor.tokens.len() == 2 && cursor.sees("show tables") => Some(Statement::ShowTables { all: false }),
         "show" if cursor.sees("show all tables") => Some(Statement::ShowTables { all: true }),
         "prepare" | "execute" => {
             cursor.at += 1;
             cursor.identifier().map(|name| name.to_ascii_lowercase()).map(|name| match first.is("prepare") {
-                true => Statement::Prepare { name, write: write::analyse(&mut cursor).map(Write::without_reach) },
+                true => Statement::Prepare { name, write: write::analyse(&mut cursor).map(Write::without_text) },
                 false => Statement::Execute(name),
             })
         }
@@ -359,7 +363,7 @@ fn set(cursor: &mut Cursor) -> Statement {
     }
 }
 
-fn explain(cursor: &mut Cursor) -> Parsed<Option<Statement>> {
+fn explain(sql: &str, cursor: &mut Cursor) -> Parsed<Option<Statement>> {
     cursor.expect("explain")?;
     if cursor.eat("materialized view") {
         return Ok(Some(Statement::ExplainView(last_view_name(cursor)?)));
@@ -368,10 +372,32 @@ fn explain(cursor: &mut Cursor) -> Parsed<Option<Statement>> {
         let or_replace = cursor.eat("or replace");
         return Ok(create_view(cursor, or_replace)?.map(Statement::ExplainCreate));
     }
-    if cursor.eat("analyze execute") {
-        return Ok(cursor.identifier().map(|name| Statement::Execute(name.to_ascii_lowercase())));
+    let mut runs = cursor.eat("analyze") || cursor.eat("analyse");
+    let starts_query = |token: &Token| token.is_any(&["select", "with", "from", "values", "("]);
+    if !cursor.tokens.get(cursor.at + 1).is_some_and(starts_query) && cursor.eat("(") {
+        let options = cursor.skip_to(&[]);
+        runs |= tokens(&sql[options]).any(|token| token.is_any(&["analyze", "analyse"]));
+        cursor.eat(")");
     }
-    Ok(write::analyse(cursor).map(Write::without_reach).map(Statement::Write))
+    let position = cursor.offset();
+    if !runs || cursor.sees("explain") {
+        return Ok(write::analyse(cursor).map(Write::without_reach).map(Statement::Write));
+    }
+    // The statement really runs, so it has all its usual effects.
+    Ok(match route(&sql[position..]) {
+        Ok(Statement::Write(write)) => Some(Statement::Write(write.without_text())),
+        Ok(Statement::Schema(SchemaChange { altered, cascade, .. })) => {
+            Some(Statement::Schema(SchemaChange { altered, cascade, ..SchemaChange::default() }))
+        }
+        Ok(Statement::DropView { cascade, .. }) => {
+            Some(Statement::Schema(SchemaChange { cascade, ..SchemaChange::default() }))
+        }
+        Ok(same @ (Statement::Execute(_) | Statement::Environment { .. } | Statement::Prepare { .. })) => Some(same),
+        Ok(Statement::Begin | Statement::Commit | Statement::Rollback) => {
+            return Err(SyntaxError { message: "EXPLAIN ANALYZE cannot start or end a transaction".into(), position });
+        }
+        _ => None,
+    })
 }
 
 #[cfg(test)]

@@ -76,6 +76,12 @@ impl Target {
 }
 
 impl Write {
+    /// For one that is part of another statement, in whose text its places mean nothing.
+    pub fn without_text(mut self) -> Self {
+        self.targets.iter_mut().for_each(|target| target.inserted = None);
+        Self { prefix: 0..0, ..self.without_reach() }
+    }
+
     /// For a statement whose text cannot be taken apart and run in pieces.
     pub fn without_reach(mut self) -> Self {
         for target in &mut self.targets {
@@ -96,7 +102,7 @@ pub fn analyse(cursor: &mut Cursor) -> Option<Write> {
     for at in first..cursor.tokens.len() {
         let token = cursor.tokens[at];
         depth += isize::from(token.text == "(") - isize::from(token.text == ")");
-        let starts_statement = at == first || cursor.tokens[at - 1].is_any(&["(", ")", "as", "analyze"]);
+        let starts_statement = at == first || cursor.tokens[at - 1].is_any(&["(", ")", "as"]);
         if !starts_statement || !token.is_any(&["insert", "update", "merge", "delete", "truncate", "copy"]) {
             continue;
         }
@@ -113,7 +119,12 @@ pub fn analyse(cursor: &mut Cursor) -> Option<Write> {
         // These functions fill tables that the statement does not name.
         let generates =
             cursor.tokens[first..].windows(2).any(|pair| pair[0].is_any(&["dbgen", "dsdgen"]) && pair[1].is("("));
-        return generates.then_some(Write { targets, prefix });
+        // So may a write in a form that is not known here.
+        let is_unread = cursor
+            .tokens
+            .get(first)
+            .is_some_and(|token| token.is_any(&["insert", "update", "merge", "delete", "truncate"]));
+        return (generates || is_unread).then_some(Write { targets, prefix });
     }
     let write = Write { targets, prefix };
     Some(if nested || (write.targets[0].reach.as_ref().is_some_and(Reach::defeats_triggers) && reads_row_ids()) {
@@ -147,9 +158,12 @@ fn target(cursor: &mut Cursor) -> Option<Target> {
         cursor.identifier_list();
         return cursor.sees("from").then_some(Target { table, reach: Some(Reach::Appends), inserted: None });
     }
-    let deletes =
-        cursor.eat("delete from") || (cursor.at == 0 && (cursor.eat("truncate table") || cursor.eat("truncate")));
-    let table = cursor.name().filter(|_| deletes)?;
+    let truncates = cursor.eat("truncate table") || cursor.eat("truncate");
+    let table = (truncates || cursor.eat("delete from")).then(|| cursor.name())??;
+    // The word may also be the name of a column.
+    if truncates && cursor.peek().is_some_and(|next| !next.is_any(&[")", "cascade", "restrict"])) {
+        return None;
+    }
     let has_alias = !["using", "where", "returning"].iter().any(|word| cursor.sees(word));
     let alias = if has_alias { alias(cursor, &table, "where") } else { table.last().to_owned() };
     Some(Target { table, reach: filter(cursor, alias, None), inserted: None })

@@ -17,6 +17,7 @@ mod pending_changes;
 mod placement;
 mod program;
 mod rename;
+mod repeatable;
 mod schema_change;
 mod shared_table;
 mod spark;

@@ -119,7 +119,7 @@ fn change_among_views<'s>(
 }
 
 fn forget_schema(tx: &mut Transaction, sql: &str, mentioned: &BTreeSet<String>) -> Result<()> {
-    let may_write = tokens(sql).any(|token| token.is_any(&["insert", "update", "delete", "merge"]));
+    let may_write = tokens(sql).any(|token| token.is_any(&["insert", "update", "delete", "merge", "truncate"]));
     tx.caches().forget_relations();
     let mentions = |words: &[&str]| words.iter().any(|word| mentioned.contains(*word));
     let is_temporary = mentions(&["temp", "temporary"]);
@@ -146,7 +146,9 @@ fn forget_schema(tx: &mut Transaction, sql: &str, mentioned: &BTreeSet<String>) 
         .map(TrackedTable::id)
         .collect();
     named.iter().for_each(|id| tx.note_change(id, false));
-    if mentions(&["import", "database"]) || mentioned.iter().any(|name| name.starts_with("openivm_")) {
+    if mentions(&["import", "database", "import_database", "copy_database"])
+        || mentioned.iter().any(|name| name.starts_with("openivm_"))
+    {
         tx.forget_catalog();
     }
 

@@ -1,14 +1,15 @@
 //! The user's writes, and how each reaches the tables of changes: by a log of ours, by triggers, or by a later scan.
 
 use super::audit::audit_table;
+use super::repeatable::safe_reach;
 use super::shared_table::check_inserts_into_sinks;
-use crate::bind::{ObjectName, mentions_volatile};
+use crate::bind::ObjectName;
 use crate::catalog::{CaptureKind, TrackedTable};
 use crate::database::Transaction;
 use crate::db::Results;
 use crate::error::{Error, Result};
-use crate::source::{Written, has_row_ids};
-use crate::syntax::{Filter, Name, Reach, Target, Token, Write, tokens};
+use crate::source::{Repeatable, Written, has_row_ids};
+use crate::syntax::{Filter, Name, Reach, Target, Write};
 
 /// Emptying a table of more rows is left to a scan, since it is usually about to get most of them back.
 const MOST_ROWS_LOGGED_AS_EMPTIED: u64 = 100_000;
@@ -21,10 +22,8 @@ pub fn write<'s>(tx: &mut Transaction<'s>, sql: &str, write: &Write) -> Result<R
     for target in &write.targets {
         can_be_logged &= tx.note_write(target.table.last(), target.only_appends())?;
     }
-    if write.targets.is_empty() {
-        tx.caches().forget_rows();
-    }
-    let tables = match logged.filter(|_| can_be_logged) {
+
+    let mut tables = match logged.filter(|_| can_be_logged) {
         Some((table, reach)) => {
             polled.into_iter().for_each(|id| tx.findings().tables.note_polled(id));
             vec![(table, Some(reach))]
@@ -33,15 +32,37 @@ pub fn write<'s>(tx: &mut Transaction<'s>, sql: &str, write: &Write) -> Result<R
     };
     if tables.is_empty() {
         let results = tx.run_as_typed(sql);
+        // A statement whose tables we cannot name may have written any.
+        let mut is_known = |target: &Target| {
+            tx.catalog().is_ok_and(|catalog| catalog.tables.is_empty())
+                || matches!(tx.resolve(&target.table), Ok(Some(_)))
+        };
+        if results.is_ok() && (write.targets.is_empty() || !write.targets.iter().all(&mut is_known)) {
+            tx.caches().forget_rows();
+        }
         if write.targets.iter().any(|target| target.table.last().to_ascii_lowercase().starts_with("openivm_")) {
             tx.forget_catalog();
         }
         return results;
     }
-    let is_repeatable = matches!(tables[0].1, Some(Reach::Filtered(_))) && is_repeatable(tx, sql)?;
+    let mut repeatable = Repeatable::Nothing;
+    for (table, reach) in &mut tables {
+        if let Some(given) = reach.take() {
+            (*reach, repeatable) =
+                safe_reach(tx, sql, write, table, given).map(|(reach, repeatable)| (Some(reach), repeatable))?;
+        }
+    }
     let given = tx.given.clone();
-    let written = Written { sql, given: &given, prefix: write.prefix.clone(), tables, is_repeatable };
-    tx.all_or_nothing(|tx| tx.tracker()?.write(&written).map_err(Error::typed_at(0)))
+    let written = Written { sql, given: &given, prefix: write.prefix.clone(), tables, repeatable };
+    let result = tx.all_or_nothing(|tx| tx.tracker()?.write(&written).map_err(Error::typed_at(0)));
+    match (result, written.tables.as_slice()) {
+        // The copy of its source may have failed on a value that the statement itself never computes.
+        (Err(error), [(table, Some(Reach::Joined { .. }))]) if error.is_about_values() && !tx.in_transaction() => {
+            let written = Written { tables: vec![(table.clone(), Some(Reach::AnyRow))], ..written };
+            tx.all_or_nothing(|tx| tx.tracker()?.write(&written).map_err(Error::typed_at(0)))
+        }
+        (result, _) => result,
+    }
 }
 
 /// The table under snapshot capture that a statement writes, if we can tell which of its rows.
@@ -64,27 +85,6 @@ fn tracked(tx: &mut Transaction, name: &Name, kind: CaptureKind) -> Result<Optio
     let (home, name) = (&place[0], ObjectName::at(&place[0], &place));
     audit_table(tx, home, &name)?;
     Ok(tx.catalog()?.table(home, &name).filter(|table| table.capture == kind).cloned())
-}
-
-/// Whether an UPDATE or a DELETE has no subquery, and calls only functions that give the same result twice.
-fn is_repeatable(tx: &mut Transaction, sql: &str) -> Result<bool> {
-    const BEFORE_BRACKETS: [&str; 12] =
-        ["in", "and", "or", "not", "where", "between", "when", "then", "else", "cast", "coalesce", "decimal"];
-    let (words, connection): (Vec<Token>, _) = (tokens(sql).collect(), tx.connection);
-    let starts_query = |pair: &[Token]| {
-        pair[1].is_any(&["select", "from", "table", "values", "pivot", "unpivot"])
-            && !pair[0].is_any(&["delete", "truncate", "distinct"])
-    };
-    if words[0].is("with") || words.windows(2).any(starts_query) || mentions_volatile(sql) {
-        return Ok(false);
-    }
-    let calls = words.windows(2).filter(|pair| pair[1].is("(") && !pair[0].is_any(&BEFORE_BRACKETS));
-    for name in calls.filter_map(|pair| pair[0].name()) {
-        if !tx.schema().stable_functions(connection)?.contains(&name.to_lowercase()) {
-            return Ok(false);
-        }
-    }
-    Ok(true)
 }
 
 pub fn prepare<'s>(tx: &mut Transaction<'s>, sql: &str, name: String, write: Option<Write>) -> Result<Results<'s>> {

@@ -152,13 +152,18 @@ fn writes_through_openivm_are_logged_and_need_no_scan() {
 }
 
 #[test]
-fn writes_that_cannot_be_logged_are_found_by_a_scan() {
+fn writes_in_any_form_reach_the_view() {
     let query = "SELECT k, n::VARCHAR, twice FROM t";
     for write in [
         "PREPARE p AS DELETE FROM t WHERE k = $1; EXECUTE p(1)",
         "WITH gone AS (DELETE FROM t WHERE k = 1 RETURNING *) FROM gone",
         "CREATE TABLE gone AS WITH gone AS (DELETE FROM t WHERE k = 1 RETURNING *) FROM gone",
         "EXPLAIN ANALYZE UPDATE t SET k = k + 1",
+        "EXPLAIN ANALYSE INSERT INTO t VALUES (7, 7)",
+        "EXPLAIN ANALYZE CREATE OR REPLACE TABLE t AS FROM t WHERE k > 0",
+        "PREPARE p AS DELETE FROM t WHERE k = 1; EXPLAIN (ANALYZE, FORMAT json) EXECUTE p",
+        "PREPARE p AS TRUNCATE t; EXECUTE p",
+        "WITH gone AS (TRUNCATE t) SELECT 1 AS truncate FROM u",
         "MERGE INTO t USING (SELECT 1 AS k) USING (k) WHEN NOT MATCHED BY SOURCE THEN DELETE",
         "CREATE TRIGGER tidy AFTER INSERT ON u FOR EACH STATEMENT DELETE FROM t WHERE k = 1; PRAGMA refresh('v'); INSERT INTO u VALUES (1)",
         "UPDATE t SET k = 9, n = '-0.0' WHERE k = 0",
@@ -262,4 +267,35 @@ fn a_feed_stays_whole_when_a_replaced_table_has_lost_its_key() {
     );
     changes(&mut session, "FROM t");
     assert_eq!(value(&mut session, "SELECT list(op ORDER BY op) FROM openivm_changes"), "[insert, insert, update]");
+}
+
+#[test]
+fn a_write_that_is_not_repeatable_is_evaluated_once() {
+    let tables = "CREATE TABLE t AS SELECT k::INT AS k, 0 AS n FROM range(200) AS r(k); CREATE SEQUENCE q;
+        CREATE TABLE g (k INT, n INT, dice AS (random())); INSERT INTO g FROM t; CREATE MACRO coin() AS random() < 0.5;
+        CREATE TABLE u AS FROM (VALUES (1, '5'), (999, 'x')) AS rows(id, text); CREATE MACRO current_user() AS random() * 1000;";
+    let (query, dirty) = ("FROM t UNION ALL SELECT k, n FROM g", "(SELECT id, text::INT AS w FROM u) AS s");
+    // Each with a query that must give what it gives without views.
+    for (write, outcome) in [
+        (
+            "UPDATE t SET n = 1 FROM (SELECT 1) AS s WHERE k IN (SELECT k FROM t USING SAMPLE 10)",
+            "SELECT sum(n) FROM t",
+        ),
+        ("MERGE INTO t USING (SELECT 1) AS s ON coin() WHEN MATCHED THEN UPDATE SET n = 1", "SELECT count(*) FROM t"),
+        (
+            "WITH a AS MATERIALIZED (SELECT nextval('q')) MERGE INTO t USING (SELECT 1) AS s ON k IN (FROM a) WHEN MATCHED THEN DELETE",
+            "FROM t",
+        ),
+        ("WITH a AS MATERIALIZED (SELECT nextval('q')) UPDATE t SET n = (FROM a) WHERE k IN (FROM a)", "FROM t"),
+        ("UPDATE t SET n = nextval('q') WHERE k > 3", "FROM t"),
+        ("UPDATE t SET n = current_user", "SELECT count(*) FROM t"),
+        ("DELETE FROM g WHERE dice < 0.5", "FROM t"),
+        (&format!("UPDATE t SET n = w FROM {dirty} WHERE k = id AND id < 50"), "FROM t"),
+        (&format!("BEGIN; MERGE INTO t USING {dirty} ON k = id WHEN MATCHED THEN UPDATE SET n = w; COMMIT"), "FROM t"),
+    ] {
+        let mut plain = session(&format!("{tables} {write}"));
+        let mut ours = session(&format!("{tables} CREATE MATERIALIZED VIEW v AS {query}; {write}"));
+        assert!(same_rows(&run(&mut ours, outcome), &run(&mut plain, outcome)), "{write}");
+        assert!(changes(&mut ours, query) > 0, "{write}");
+    }
 }

@@ -17,7 +17,7 @@ mod view;
 pub use batches::{Known, rows_after};
 pub use changes::{difference, log};
 pub use choice::primary_key;
-pub use logged_write::Written;
+pub use logged_write::{Repeatable, Written};
 pub use snapshot::{has_row_ids, rows_unlike_copy};
 
 use self::capture::capture;

@@ -1,21 +1,18 @@
 //! Logs a plain UPDATE or DELETE before it runs, by one scan with its own condition and values.
 
-use super::{Written, aliased};
+use super::{Repeatable, Written, aliased};
 use crate::bind::TableColumn;
 use crate::catalog::TrackedTable;
 use crate::db::DbResult;
 use crate::delta::MULTIPLICITY;
 use crate::source::table::changes::column_list;
-use crate::sql::{identifier, list};
+use crate::sql::identifier;
 use crate::syntax::Filter;
 
 /// Says whether it could.
 pub fn log(written: &Written, table: &TrackedTable, filter: &Filter) -> DbResult<bool> {
     let (sql, alias) = (written.sql, identifier(&filter.alias));
-    if !written.is_repeatable
-        || filter.others.is_some()
-        || (!filter.deletes && !has_plain_assignments(written, table, filter))
-    {
+    if written.repeatable != Repeatable::All || (!filter.deletes && filter.assignments.is_empty()) {
         return Ok(false);
     }
     let assigned =
@@ -46,12 +43,4 @@ pub fn log(written: &Written, table: &TrackedTable, filter: &Filter) -> DbResult
         written.given.connection.as_user(|_| written.given.execute(&insert))?;
     }
     Ok(binds)
-}
-
-/// Whether the captured columns change only as the assignments say. A generated column would follow the others, and
-/// DuckDB refuses to assign it.
-fn has_plain_assignments(written: &Written, table: &TrackedTable, filter: &Filter) -> bool {
-    let same = list(&table.columns, |column| format!("{0} = {0}", identifier(&column.name)));
-    !filter.assignments.is_empty()
-        && (same.is_empty() || written.binds(&format!("UPDATE {} SET {same}", table.sql_name())))
 }

@@ -27,8 +27,15 @@ pub struct Written<'a, 's> {
     pub given: &'a Scope<'s>,
     pub prefix: Range<usize>,
     pub tables: Vec<(TrackedTable, Option<Reach>)>,
-    /// Whether its expressions give the same values when they are evaluated twice.
-    pub is_repeatable: bool,
+    pub repeatable: Repeatable,
+}
+
+/// What of a plain UPDATE or DELETE gives the same values when it is evaluated twice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Repeatable {
+    Nothing,
+    Condition,
+    All,
 }
 
 impl Written<'_, '_> {
@@ -138,6 +145,7 @@ impl Tracker<'_> {
             )
         };
         *statement = match reach {
+            Reach::Filtered(_) if written.repeatable != Repeatable::Nothing => written.sql.to_owned(),
             Reach::Filtered(_) => written.with_condition(reach, &is_saved(&format!("{}.rowid", narrowed.alias))),
             _ => narrowed.statement,
         };

@@ -6,7 +6,6 @@
 use std::ops::Range;
 
 use super::Written;
-use crate::bind::mentions_volatile;
 use crate::catalog::TrackedTable;
 use crate::db::{Author, DbResult};
 use crate::source::Tracker;
@@ -40,9 +39,7 @@ impl Tracker<'_> {
                 .map(|staged| staged.is_some())
         };
         match reach {
-            Reach::Joined { alias, source: rows, source_alias, using, condition }
-                if !mentions_volatile(&sql[condition.clone()]) =>
-            {
+            Reach::Joined { alias, source: rows, source_alias, using, condition } => {
                 let staged = format!("{STAGED} AS {}", identifier(source_alias));
                 let on = if using.is_empty() {
                     format!("ON {}", &sql[condition.clone()])
