@@ -16,7 +16,7 @@ use super::conflict::Missed;
 use super::lock::{Ticket, locked};
 use super::shared::Shared;
 use crate::bind::Schema;
-use crate::catalog::{Catalog, Lease, Note, Store, View};
+use crate::catalog::{Catalog, Lease, Note, Store, View, database_type};
 use crate::db::{Connection, DbResult, ErrorClass, Results, Scope};
 use crate::error::{Error, Result};
 use crate::settings;
@@ -136,10 +136,12 @@ impl<'s> Transaction<'s> {
 
     /// After a database came or went, which leaves the tables of the opened one as they were.
     pub fn forget_databases(&mut self) {
-        let database = self.database;
+        // While it is detached, others can write it.
+        let name = &self.database.name;
+        let opened = database_type(self.connection, name).ok().flatten().map(|_| name);
         self.state.snapshot.catalog = None;
         self.caches().forget_schema();
-        self.findings().tables.keep_polled(|(home, _)| *home == database.name);
+        self.findings().tables.keep_polled(|(home, _)| Some(home) == opened);
         self.findings().fresh.clear();
         self.findings().audited.clear();
     }

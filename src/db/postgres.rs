@@ -13,7 +13,7 @@ use postgres::{Client, Config, NoTls};
 use super::error::{DbError, DbResult};
 use super::row::{Queryable, Row};
 use super::value::Value;
-use crate::quote::literal;
+use crate::quote::{list, literal};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -121,10 +121,8 @@ impl<'a> FromSql<'a> for Value {
     }
 }
 
-/// A statement of ours with constants in place of its parameters, in SQL that both DuckDB and PostgreSQL read.
-/// It has the types of a registry only, and no `$` but those of its parameters.
-pub fn with_constants(sql: &str, parameters: &[Value]) -> String {
-    let constant = |value: &Value| match value {
+fn constant(value: &Value) -> String {
+    match value {
         Value::Boolean(flag) => flag.to_string(),
         Value::Integer(number) => number.to_string(),
         Value::Double(number) => number.to_string(),
@@ -133,8 +131,14 @@ pub fn with_constants(sql: &str, parameters: &[Value]) -> String {
         Value::Timestamp(micros) => {
             literal(&chrono::DateTime::from_timestamp_micros(*micros).unwrap_or_default().naive_utc().to_string())
         }
+        Value::List(items) => format!("ARRAY[{}]", list(items, constant)),
         _ => "NULL".to_owned(),
-    };
+    }
+}
+
+/// A statement of ours with constants in place of its parameters, in SQL that both DuckDB and PostgreSQL read.
+/// It has only the types of our system tables, and no `$` but those of its parameters.
+pub fn with_constants(sql: &str, parameters: &[Value]) -> String {
     let (mut text, mut rest, mut is_quoted) = (String::new(), sql, false);
     while let Some(at) = rest.find(['$', '"']) {
         let (before, after) = (&rest[..at], &rest[at + 1..]);

@@ -146,9 +146,13 @@ impl Resolution {
         }
         let user_path = self.user_search_path(link)?;
         // DuckDB would look for a schema without a database in the default one, which may now be `system`.
-        self.displace(link, &user_path, "", None)?;
+        // The empty path goes back to the opened database, which may have been detached, so it is set only then.
+        let is_relative = entries(&user_path).iter().any(|(_, parts)| parts.len() < 2);
+        if is_relative {
+            self.displace(link, &user_path, "", None)?;
+        }
         let existing = self.existing_entries(link, &user_path)?;
-        if !existing.is_empty() {
+        if !existing.is_empty() || !is_relative {
             self.displace(link, &user_path, &existing, None)?;
         }
         // A schema that was dropped may be created again, and is then back on the path.

@@ -12,7 +12,7 @@ fn check(sandbox: &Sandbox, tables: &[&str], load: impl Fn(&mut Command)) {
     let load = |round: u32| {
         let mut python =
             Command::new(std::env::var("OPENIVM_TEST_LOADERS").expect("OPENIVM_TEST_LOADERS names a Python"));
-        python.current_dir(sandbox.path("")).env("ROUND", round.to_string()).env("HOME", sandbox.path(""));
+        python.current_dir(sandbox.path("")).env("ROUND", round.to_string()).env("DLT_DATA_DIR", sandbox.path("dlt"));
         load(python.env("DO_NOT_TRACK", "1").env("RUNTIME__DLTHUB_TELEMETRY", "false"));
         let output = python.output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));

@@ -101,8 +101,8 @@ fn swapped_values_copies_and_rows_of_zeros_are_found() {
         ("INSERT INTO t VALUES (1, 2), (3, 4)", 2),
         ("UPDATE t SET a = b, b = a WHERE a = 1", 2),
         ("UPDATE t SET b = 5 - b WHERE a > 0", 4),
-        ("INSERT INTO t VALUES (7, NULL), (7, NULL)", 1),
-        ("UPDATE t SET a = b, b = a WHERE a = 7", 2),
+        ("INSERT INTO t VALUES (7, NULL), (7, NULL)", 2),
+        ("UPDATE t SET a = b, b = a WHERE a = 7", 4),
         ("UPDATE t SET a = 5 - a, b = 5 - b WHERE a IN (2, 3)", 0),
     ] {
         outside(&sandbox, script);
@@ -298,4 +298,14 @@ fn a_write_that_is_not_repeatable_is_evaluated_once() {
         assert!(same_rows(&run(&mut ours, outcome), &run(&mut plain, outcome)), "{write}");
         assert!(changes(&mut ours, query) > 0, "{write}");
     }
+}
+
+#[test]
+fn a_write_while_the_file_is_detached_is_found() {
+    let sandbox = Sandbox::with("CREATE TABLE t AS SELECT 1 AS k; CREATE MATERIALIZED VIEW v AS FROM t");
+    let mut session = sandbox.open();
+    run(&mut session, "ATTACH ':memory:' AS other; USE other; DETACH shop");
+    outside(&sandbox, "INSERT INTO t VALUES (2)");
+    run(&mut session, &format!("ATTACH '{}' AS shop; USE shop", sandbox.path("shop.db").display()));
+    assert_eq!(changes(&mut session, "FROM t"), 1);
 }

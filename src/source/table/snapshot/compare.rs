@@ -36,8 +36,8 @@ enum Repair<'a> {
 pub struct Comparison<'a> {
     copy: &'a TableCopy<'a>,
     runs: &'a [Run],
-    /// With the columns of a table of changes.
-    pub changes: Collection<'a>,
+    /// With the columns of a table of changes, and each distinct row once.
+    changes: Collection<'a>,
     repair: Repair<'a>,
 }
 
@@ -128,11 +128,20 @@ impl<'a> Comparison<'a> {
         Ok(Some(Self { copy, runs, changes, repair: Repair::Patch(patch) }))
     }
 
+    pub fn changed_rows(&self) -> DbResult<u64> {
+        let mut rows = 0;
+        self.changes.each_value(MULTIPLICITY, |weight| rows += weight.unwrap_or(0).unsigned_abs()).map(|()| rows)
+    }
+
     /// Logs the change, and makes the copy equal the table.
     pub fn apply(&self) -> DbResult<()> {
         let TableCopy { connection, table, name, hashes, .. } = self.copy;
         let reading = |rows| Scope { tables: vec![(FOUND.to_owned(), rows)], ..Scope::plain(connection) };
-        log(&reading(&self.changes), table, FOUND)?;
+        // A row for each copy, as a write logs them, so that the number of changes is that of the rows.
+        let copies = format!(
+            "(SELECT * REPLACE (sign({MULTIPLICITY}) AS {MULTIPLICITY}), unnest(range(abs({MULTIPLICITY}))) AS openivm_copy FROM {FOUND})"
+        );
+        log(&reading(&self.changes), table, &copies)?;
         let forget = |condition: &str| connection.execute(&format!("DELETE FROM {name} WHERE {condition}"));
         match &self.repair {
             Repair::Retake => return TableCopy::take(connection, table),

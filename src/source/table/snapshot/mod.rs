@@ -34,7 +34,7 @@ pub struct Scan {
 /// In how many rows a table differs from its copy, without trusting the stored hashes. No batch may be open.
 pub fn rows_unlike_copy(connection: &Connection, table: &TrackedTable) -> DbResult<u64> {
     let copy = TableCopy::of(connection, table)?;
-    Ok(Comparison::of_all_rows(&copy)?.changes.rows.max(copy.rows_under_wrong_hashes()?))
+    Ok(Comparison::of_all_rows(&copy)?.changed_rows()?.max(copy.rows_under_wrong_hashes()?))
 }
 
 impl Capture for BySnapshot {
@@ -75,7 +75,7 @@ impl Capture for BySnapshot {
         }
         let (started, copy) = (Instant::now(), TableCopy::of(tracker.connection, table)?);
         let (runs, duration) = (copy.differing_runs()?, started.elapsed());
-        let changes = Comparison::of(&copy, &runs)?.map(|comparison| comparison.changes.rows);
+        let changes = Comparison::of(&copy, &runs)?.map(|comparison| comparison.changed_rows()).transpose()?;
         if table.name.catalog.is_none() {
             let any_logged = format!("SELECT count(*) > 0 FROM {}", open_rows(table));
             match changes.is_none() && !tracker.connection.one::<bool>(&any_logged, &[])? {
