@@ -19,6 +19,9 @@ use crate::sql::identifier;
 /// A file's lock does not keep out its own process, so a second opening must share the first one's instance.
 static OPEN_FILES: Mutex<Vec<(PathBuf, Weak<Shared>)>> = Mutex::new(Vec::new());
 
+/// A refresh leaves a shorter write-ahead log to a later checkpoint.
+const MOST_LOGGED_MIB: u64 = 64;
+
 /// The value of [`Note::Index`](crate::catalog::Note::Index) once the log holds no change of the index.
 pub const CHECKPOINTED: &str = "checkpointed";
 
@@ -205,30 +208,23 @@ impl Shared {
         }
     }
 
-    /// Runs `commit`. Whichever commit takes the write-ahead log past a threshold checkpoints the whole database, and
-    /// the log is mostly others'. Ours do so only for what they log themselves, until the log is four times that long.
+    /// Runs `commit`. Whichever commit takes the write-ahead log past a threshold checkpoints the whole database. Ours
+    /// have a higher threshold, since the next load, or closing the file, will checkpoint anyway.
     pub(super) fn sparing_checkpoints(
         &self,
         connection: &Connection,
         commit: impl FnOnce() -> DbResult<()>,
     ) -> DbResult<()> {
-        let logged = self.logged_bytes() >> 20;
-        self.with_threshold(connection, 16 + logged.min(48), logged + 16, commit)?
+        self.with_threshold(connection, MOST_LOGGED_MIB, commit)?
     }
 
-    /// Runs work of many commits, with a checkpoint only at its end, and only if the log has grown that long.
+    /// Runs work of many commits, with a checkpoint only at its end.
     pub(super) fn without_checkpoints<T>(&self, connection: &Connection, work: impl FnOnce() -> T) -> DbResult<T> {
-        self.with_threshold(connection, 1 << 20, 64, work)
+        self.with_threshold(connection, 1 << 20, work)
     }
 
-    /// Checkpoints afterwards if the log then has `most` MiB. A threshold of the user's own is left alone.
-    fn with_threshold<T>(
-        &self,
-        connection: &Connection,
-        mebibytes: u64,
-        most: u64,
-        work: impl FnOnce() -> T,
-    ) -> DbResult<T> {
+    /// Checkpoints afterwards if the log is then very long. A threshold of the user's own is left alone.
+    fn with_threshold<T>(&self, connection: &Connection, mebibytes: u64, work: impl FnOnce() -> T) -> DbResult<T> {
         const SETTING: &str = "checkpoint_threshold";
         let is_default = connection.setting(SETTING)? == "16.0 MiB";
         let raised = is_default && connection.set(SETTING, &format!("{mebibytes} MiB")).is_ok();
@@ -238,7 +234,7 @@ impl Shared {
             connection.set(SETTING, "16 MiB").ok();
         }
         // DuckDB sizes a commit without its long strings, and would leave their checkpoint to the next one.
-        if is_default && self.logged_bytes() >> 20 >= most {
+        if is_default && self.logged_bytes() >> 20 >= MOST_LOGGED_MIB {
             // Another transaction can stand in its way. What is committed holds either way.
             connection.execute(&format!("CHECKPOINT {}", identifier(&self.name))).ok();
         }

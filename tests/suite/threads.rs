@@ -82,13 +82,13 @@ fn the_refresh_that_logs_much_text_checkpoints_beside_a_reader() {
     run(&mut writer, "REFRESH MATERIALIZED VIEW shop.v");
     assert!(logged() > 0);
 
-    run(&mut writer, "INSERT INTO shop.t FROM range(19000); REFRESH MATERIALIZED VIEW shop.v");
+    run(&mut writer, "INSERT INTO shop.t FROM range(70000); REFRESH MATERIALIZED VIEW shop.v");
     assert!(logged() < 1 << 20, "{} bytes are left to the next commit", logged());
 
-    assert_eq!(value(&mut reader, "BEGIN; SELECT count(*) FROM v"), "19001");
-    run(&mut writer, "INSERT INTO shop.t FROM range(19000); REFRESH MATERIALIZED VIEW shop.v");
-    assert_eq!(value(&mut reader, "SELECT count(*) FROM v"), "19001");
-    assert_eq!(value(&mut reader, "COMMIT; SELECT count(*) FROM v"), "38001");
+    assert_eq!(value(&mut reader, "BEGIN; SELECT count(*) FROM v"), "70001");
+    run(&mut writer, "INSERT INTO shop.t FROM range(70000); REFRESH MATERIALIZED VIEW shop.v");
+    assert_eq!(value(&mut reader, "SELECT count(*) FROM v"), "70001");
+    assert_eq!(value(&mut reader, "COMMIT; SELECT count(*) FROM v"), "140001");
 }
 
 #[test]
