@@ -25,6 +25,7 @@ const LAST_COMMITTED_CHUNK: i64 = LAST_COMMITTED_ROW_ID >> CHUNK_BITS;
 const LARGE_TABLE: u64 = 400_000;
 /// The file's three headers come before its first block.
 const FIRST_BLOCK: u64 = 3 * 4096;
+const LEAST_BLOCKS_PER_THREAD: usize = 64;
 /// Row ids are first compared in about this many spans, which costs a fifth of grouping them by chunk.
 const SPANS: usize = 16;
 
@@ -183,12 +184,22 @@ fn row_groups(connection: &Connection, table: &TrackedTable) -> DbResult<Option<
 fn hash_blocks(file: &File, block_size: u64, groups: &[Listed]) -> Option<HashMap<i64, u64>> {
     let blocks: BTreeSet<i64> =
         groups.iter().filter(|group| group.segments.is_some()).flat_map(|group| &group.blocks).copied().collect();
-    let mut bytes = vec![0; block_size as usize];
-    let hash = |block: i64| {
-        file.read_exact_at(&mut bytes, FIRST_BLOCK + block as u64 * block_size).ok()?;
-        Some((block, XxHash3_64::oneshot(&bytes)))
+    let blocks = Vec::from_iter(blocks);
+    let hash_share = |share: &[i64]| -> Option<Vec<(i64, u64)>> {
+        let mut bytes = vec![0; block_size as usize];
+        let hash = |block: &i64| {
+            file.read_exact_at(&mut bytes, FIRST_BLOCK + *block as u64 * block_size).ok()?;
+            Some((*block, XxHash3_64::oneshot(&bytes)))
+        };
+        share.iter().map(hash).collect()
     };
-    blocks.into_iter().map(hash).collect()
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| {
+        let shares = blocks.chunks(blocks.len().div_ceil(cores).max(LEAST_BLOCKS_PER_THREAD));
+        let threads: Vec<_> = shares.map(|share| scope.spawn(|| hash_share(share))).collect();
+        let hashes: Option<Vec<_>> = threads.into_iter().map(|thread| thread.join().ok().flatten()).collect();
+        Some(hashes?.into_iter().flatten().collect())
+    })
 }
 
 fn row_ids_by_chunk(
