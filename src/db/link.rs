@@ -210,16 +210,22 @@ impl Link {
         Results::new(result, self.factory()?)
     }
 
-    /// Plans a statement without the optimizer. The plan must be dropped before the collections that it reads.
-    pub(super) fn plan_as_written(&self, statement: &Statement) -> DbResult<Prepared<'static>> {
+    fn without_optimizer<T>(&self, work: impl FnOnce() -> DbResult<T>) -> DbResult<T> {
         let (before, session) = (self.setting(OPTIMIZER)?, c::DUCKDB_V2_SETTING_SCOPE::DUCKDB_V2_SETTING_SCOPE_SESSION);
         self.set_in(session, OPTIMIZER, "false")?;
         self.has_own_optimizer_setting.set(true);
-        // SAFETY: the connection and the statement are live. DuckDB copies the one, and keeps the other alive.
-        let plan = Owned::new(c::duckdb_v2_prepared_statement_destroy, |out, error| unsafe {
-            c::duckdb_v2_prepared_statement_create(self.raw(), statement.raw, false, out, error)
-        });
-        self.set_in(session, OPTIMIZER, &before).and(plan)
+        let value = work();
+        self.set_in(session, OPTIMIZER, &before).and(value)
+    }
+
+    /// Plans a statement without the optimizer. The plan must be dropped before the collections that it reads.
+    pub(super) fn plan_as_written(&self, statement: &Statement) -> DbResult<Prepared<'static>> {
+        self.without_optimizer(|| {
+            // SAFETY: the connection and the statement are live. DuckDB copies the one, and keeps the other alive.
+            Owned::new(c::duckdb_v2_prepared_statement_destroy, |out, error| unsafe {
+                c::duckdb_v2_prepared_statement_create(self.raw(), statement.raw, false, out, error)
+            })
+        })
     }
 
     /// [`Self::start`] with the plan of `statement`.
@@ -231,10 +237,13 @@ impl Link {
     ) -> DbResult<Results<'_>> {
         self.check_interrupt()?;
         let arguments = self.arguments(statement, parameters)?;
-        // SAFETY: the plan is live, and DuckDB copies the arguments.
-        let result = Owned::new(c::duckdb_v2_result_destroy, |out, error| unsafe {
-            arguments.pass(|names, values, count| {
-                c::duckdb_v2_prepared_statement_execute(plan.raw, names, values, count, out, error)
+        // DuckDB would else run every optimizer over the EXECUTE that it wraps the plan in.
+        let result = self.without_optimizer(|| {
+            // SAFETY: the plan is live, and DuckDB copies the arguments.
+            Owned::new(c::duckdb_v2_result_destroy, |out, error| unsafe {
+                arguments.pass(|names, values, count| {
+                    c::duckdb_v2_prepared_statement_execute(plan.raw, names, values, count, out, error)
+                })
             })
         })?;
         Results::new(result, self.factory()?)

@@ -8,8 +8,6 @@ use crate::plan::{Accumulator, Moment};
 /// 2^53. It goes stale when that is this many times its value, so its relative error stays near 1e-12.
 pub const MOST_ERROR: f64 = 1e4;
 
-const MOST_FILTERS: usize = 8;
-
 /// Collects the calls of one aggregate, each once.
 pub struct Calls<'a> {
     ids: &'a mut ColumnIds,
@@ -30,17 +28,15 @@ impl<'a> Calls<'a> {
         column.scalar()
     }
 
-    /// The calls, of which each passes over rows with a NULL argument. DuckDB gives each `FILTER` a copy of all the
-    /// aggregate's arguments, so many filters take time and memory by their square, and become `CASE`.
+    /// The calls, of which each passes over rows with a NULL argument. So a `FILTER` can become a `CASE`, which is
+    /// quicker: DuckDB gives each filter a copy of all the aggregate's arguments.
     pub fn finish(mut self) -> Vec<(Column, AggregateCall)> {
-        if self.all.iter().filter(|(_, call)| call.filter.is_some()).count() > MOST_FILTERS {
-            for (_, call) in &mut self.all {
-                let Some(filter) = call.filter.take() else { continue };
-                match call.arguments.last_mut() {
-                    Some(last) if !last.ty().is_nested() => *last = last.clone().only_if(filter),
-                    Some(_) => call.filter = Some(filter),
-                    None => *call = AggregateCall::new("count", [Scalar::bigint(1).only_if(filter)]),
-                }
+        for (_, call) in &mut self.all {
+            let Some(filter) = call.filter.take() else { continue };
+            match call.arguments.last_mut() {
+                Some(last) if !last.ty().is_nested() => *last = last.clone().only_if(filter),
+                Some(_) => call.filter = Some(filter),
+                None => *call = AggregateCall::new("count", [Scalar::bigint(1).only_if(filter)]),
             }
         }
         self.all

@@ -13,6 +13,9 @@ use crate::ir::{Column, ColumnSet, Comparison, JoinKey, ProbeKey, Relation, Scal
 const MOST_INPUTS: usize = 9;
 const INPUTS_PER_STEP: usize = 5;
 
+/// With more changes of one input for each of the other, most of them join rows that did not change.
+const MOST_CHANGES_PER_PARENT: u64 = 16;
+
 /// One input of the join, or several that were joined first.
 struct Factor<'a> {
     present: Vec<Relation>,
@@ -34,6 +37,15 @@ impl Factor<'_> {
         let is_plain = |key: JoinKey| key.left.as_column().is_some() && key.right.as_column().is_some();
         on.iter().any(|condition| JoinKey::of(condition, &self.selective, &other.selective).is_some_and(is_plain))
     }
+}
+
+/// Of two inputs that both got many new rows, the smaller. New orders meet new lines three times over, twice to cancel,
+/// unless the old value of one side is added up first.
+fn input_to_settle(factors: &[Factor]) -> Option<usize> {
+    let [a, b] = factors else { return None };
+    let [a, b] = [a, b].map(|factor| factor.profile.filter(|profile| profile.is_apart && profile.changes > 0));
+    let (position, smaller, larger) = if b?.rows < a?.rows { (1, b?, a?) } else { (0, a?, b?) };
+    (larger.changes <= smaller.changes * MOST_CHANGES_PER_PARENT).then_some(position)
 }
 
 impl<'a> Builder<'a> {
@@ -98,7 +110,7 @@ impl<'a> Builder<'a> {
     }
 
     fn terms(&mut self, factors: &[Factor], on: &[Scalar]) -> Vec<Relation> {
-        let mut terms = Vec::new();
+        let (mut terms, settled) = (Vec::new(), input_to_settle(factors));
         for (position, changed) in factors.iter().enumerate() {
             let Some(temp) = changed.change.kept else { continue };
             let own = changed.change.columns();
@@ -108,9 +120,19 @@ impl<'a> Builder<'a> {
             let mut joined = vec![changed.change.rows.clone()];
             for (other, factor) in others() {
                 for rows in &factor.present {
-                    let rows = probe::hint(rows.clone(), temp, &probe::keys_within(&keys, &rows.column_set(), &on));
-                    let is_old = other > position && !factor.change.is_none();
-                    joined.push(if is_old { old(rows, &factor.change) } else { rows });
+                    let (rows, keys) = (rows.clone(), probe::keys_within(&keys, &rows.column_set(), &on));
+                    joined.push(match settled {
+                        Some(settled) if settled == other && !keys.is_empty() => {
+                            let rows = old(probe::narrow(rows, temp, &keys), &factor.change);
+                            self.settle(Change::of(rows), "earlier rows that the change joins").rows
+                        }
+                        _ if settled.map_or(other > position, |settled| settled == other)
+                            && !factor.change.is_none() =>
+                        {
+                            old(probe::hint(rows, temp, &keys), &factor.change)
+                        }
+                        _ => probe::hint(rows, temp, &keys),
+                    });
                 }
             }
             terms.push(self.multiply_in_steps(joined, on));

@@ -85,6 +85,10 @@ pub struct Options {
 pub struct Profile {
     /// The source's size, roughly.
     pub rows: u64,
+    /// Roughly how many changes it has, or 0 if they cost less than a further statement does.
+    pub changes: u64,
+    /// It only gained rows or only lost some, so each of them really is or was there.
+    pub has_one_sign: bool,
     /// The rows that it gained are not versions of those that it lost.
     pub is_apart: bool,
     /// The columns in which no added row has the value of a removed one.
@@ -410,11 +414,9 @@ impl<'a> Builder<'a> {
                 let scanned = scanned.iter().map(|(name, column)| (change_column(name), column.clone()));
                 let scanned = scanned.chain([(MULTIPLICITY.to_owned(), weight())]).collect();
                 let rows = Relation::Scan { table: Table::Pending(*source), columns: scanned };
-                self.guarded(Change {
-                    rows,
-                    kept: None,
-                    overlap: if is_apart { Overlap::Slight } else { Overlap::Possible },
-                })
+                let change =
+                    Change { rows, kept: None, overlap: if is_apart { Overlap::Slight } else { Overlap::Possible } };
+                if profile.has_one_sign { change } else { self.guarded(change) }
             }
             Relation::Get { id, columns: read } => match self.changes.get(id).cloned() {
                 Some(change) if change.columns() == columns && read.iter().all(|(shared, own)| shared == own) => change,

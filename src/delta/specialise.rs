@@ -4,7 +4,7 @@
 use super::as_written::as_written;
 use super::facts::{Extent, Facts};
 use super::sharpen::sharpened;
-use crate::ir::{Comparison, JoinKind, Probe, Relation, Scalar, Table, Type};
+use crate::ir::{AggregateCall, Comparison, JoinKind, Probe, Relation, Scalar, Table, Type};
 
 /// Also says whether the step can do without DuckDB's optimizer, which it may only if `can_keep_plan`.
 pub fn specialise<F: Facts>(
@@ -13,11 +13,23 @@ pub fn specialise<F: Facts>(
     can_keep_plan: bool,
 ) -> Result<(Relation, bool), F::Error> {
     simplify(&mut relation, facts)?;
+    let mut relation = relation.transform(&mut without_constant_key);
     if can_keep_plan && let Some(fitted) = as_written(&relation, facts)? {
         return Ok((fitted, true));
     }
     sharpen_probes(&mut relation, facts)?;
     Ok((relation, false))
+}
+
+/// An aggregate with one group at most needs no hash table, which takes longer to set up than a small step does.
+fn without_constant_key(mut relation: Relation) -> Relation {
+    let Relation::Aggregate { keys, calls, .. } = &mut relation else { return relation };
+    if !matches!(keys.as_slice(), [(_, key)] if *key == Scalar::boolean(true)) {
+        return relation;
+    }
+    let (has_rows, constant) = keys.remove(0);
+    calls.insert(0, (has_rows.clone(), AggregateCall::new("bool_or", [constant])));
+    relation.filter([has_rows.scalar()])
 }
 
 fn simplify<F: Facts>(relation: &mut Relation, facts: &mut F) -> Result<(), F::Error> {

@@ -163,7 +163,8 @@ impl SortKey {
 }
 
 /// Functions that accept every value of their argument types.
-const TOTAL_FUNCTIONS: [&str; 26] = [
+const TOTAL_FUNCTIONS: [&str; 27] = [
+    "create_sort_key",
     "~~",
     "!~~",
     "~~*",

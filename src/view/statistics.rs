@@ -1,5 +1,7 @@
 //! What the planner and the rules are told about the data. None of it can change a result, only a cost.
 
+use std::collections::BTreeSet;
+
 use super::pending_changes::PendingChanges;
 use crate::bind::TableColumn;
 use crate::catalog::{CaptureKind, TrackedTable, View};
@@ -9,7 +11,7 @@ use crate::delta::{MULTIPLICITY, Profile, change_column};
 use crate::error::Result;
 use crate::ir::{AggregateCall, Column, ColumnIds, Origin, Relation, Scalar, Table, Type};
 use crate::plan::Plan;
-use crate::source::rows_after;
+use crate::source::{few_changes, rows_after};
 use crate::sql::{self, identifier, list};
 
 /// Up to this many changes, letting them cancel costs less than finding out whether they can.
@@ -48,13 +50,27 @@ pub fn profiles(
             }));
             continue;
         };
-        let mut profile = if count > FEW_CHANGES { signs(tx, source, view, count)? } else { Profile::default() };
+        let mut profile =
+            if count > FEW_CHANGES { signs(tx, source, view, count)? } else { signs_of_few(tx, source, view)? };
         if joins_many && changed > 1 && source.row_count >= LARGE_TABLE && source.capture != CaptureKind::View {
             profile.selective = selective_columns(tx, source)?;
         }
         profiles.push(Some(Profile { rows: source.row_count.next_power_of_two(), ..profile }));
     }
     Ok(profiles)
+}
+
+fn with_signs(count: usize) -> Profile {
+    Profile { has_one_sign: count == 1, is_apart: count == 1, ..Profile::default() }
+}
+
+/// It takes no statement that the refresh would not run anyway.
+fn signs_of_few(tx: &Transaction, source: &TrackedTable, view: &View) -> Result<Profile> {
+    let mut signs = BTreeSet::new();
+    if let Some(rows) = few_changes(tx.connection, source, &view.key)? {
+        rows.each_value(MULTIPLICITY, |weight| signs.extend(weight.map(i64::signum)))?;
+    }
+    Ok(with_signs(signs.len()))
 }
 
 fn signs(tx: &mut Transaction, source: &TrackedTable, view: &View, changes: u64) -> Result<Profile> {
@@ -73,7 +89,7 @@ fn signs(tx: &mut Transaction, source: &TrackedTable, view: &View, changes: u64)
         rows_after(source, range[0])
     );
     let signs = tx.connection.all::<(Vec<Option<f64>>, Vec<Option<f64>>)>(&query, &[])?;
-    let mut profile = Profile { is_apart: signs.len() == 1, ..Profile::default() };
+    let mut profile = Profile { changes: changes.next_power_of_two(), ..with_signs(signs.len()) };
     if let [a, b] = signs.as_slice() {
         for (n, column) in columns.iter().enumerate() {
             let [a_min, a_max, b_min, b_max] = [&a.0, &a.1, &b.0, &b.1].map(|bounds| bounds[n].unwrap_or(0.0));

@@ -70,6 +70,43 @@ bounded! {
 }
 
 #[test]
+fn new_orders_meet_their_new_lines_once() {
+    // Some orders are there twice, and some rows have no key.
+    let load = |from: u32, to: u32| {
+        format!(
+            "INSERT INTO orders SELECT nullif(n - (n % 100 = 1)::INT, {to} - 7), n % 5 FROM range({from}, {to}) AS r(n);
+             INSERT INTO lines SELECT nullif(n // 2 - 3, {to} - 9), n % 7 FROM range({from} * 2, {to} * 2) AS r(n);"
+        )
+    };
+    let queries = [
+        "SELECT shop, sum(n), count(*) FROM orders JOIN lines USING (k) GROUP BY shop",
+        "SELECT name, sum(n), count(*) FROM lines JOIN orders USING (k) JOIN shops USING (shop) GROUP BY name",
+        "SELECT x.shop, y.shop, count(*) FROM orders AS x JOIN orders AS y USING (k) GROUP BY ALL",
+    ];
+    let mut session = session(&format!(
+        "SET openivm_refresh_mode = 'incremental'; CREATE TABLE orders (k INT, shop INT); CREATE TABLE lines (k INT, n INT);
+         CREATE TABLE shops AS SELECT range AS shop, 's' || range AS name FROM range(4); {}",
+        load(0, 120_000)
+    ));
+    for (number, query) in queries.iter().enumerate() {
+        run(&mut session, &format!("CREATE MATERIALIZED VIEW v{number} AS {query}"));
+    }
+    run(&mut session, "SET openivm_profile_refresh = true");
+    let earlier_rows =
+        "SELECT regexp_extract(detail, '[0-9]+') FROM openivm_refresh_profile WHERE step_name LIKE 'earlier rows%'";
+    let turn_over = load(126_000, 132_000) + "DELETE FROM orders WHERE k < 6000; DELETE FROM lines WHERE k < 5990";
+    for (change, most_earlier_rows) in [(load(120_000, 126_000), 20), (turn_over, 6020)] {
+        run(&mut session, &change);
+        for (number, query) in queries.iter().enumerate() {
+            run(&mut session, &format!("DELETE FROM openivm_refresh_profile; PRAGMA refresh('v{number}')"));
+            let earlier: u64 = value(&mut session, earlier_rows).parse().unwrap();
+            assert!(earlier <= most_earlier_rows, "{earlier} rows in {query}");
+            assert_equals_query(&mut session, &format!("v{number}"), query, &change);
+        }
+    }
+}
+
+#[test]
 fn a_refresh_with_nothing_pending_writes_nothing() {
     let sandbox = Sandbox::with(&format!("{TABLES} CREATE MATERIALIZED VIEW v AS FROM a JOIN b USING (k)"));
     let before = std::fs::read(sandbox.path("shop.db")).unwrap();
