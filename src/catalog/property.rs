@@ -16,6 +16,8 @@ pub enum Property<'a> {
     FormatVersion,
     /// How many milliseconds the last scan of the tracked table with this key took.
     ScanOf(&'a str),
+    /// Set while the tracked table with this key is captured by snapshot, but has no copy.
+    NoCopyOf(&'a str),
     /// Set once the view behind the tracked table with this key has closed a batch itself, and so has none open.
     ClosesAtOnce(&'a str),
     /// See [`Seal`].
@@ -94,6 +96,7 @@ impl Property<'_> {
         match self {
             Self::FormatVersion => "format_version".to_owned(),
             Self::ScanOf(table) => format!("scan of {table}"),
+            Self::NoCopyOf(table) => format!("no copy of {table}"),
             Self::ClosesAtOnce(table) => format!("closed batches of {table}"),
             Self::Seal => "seal".to_owned(),
             Self::DefaultCapture => "capture".to_owned(),

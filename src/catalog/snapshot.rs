@@ -123,6 +123,10 @@ impl Catalog {
         from_json(self.property(&table.home, Property::ScanOf(&table.key))?, "time of a scan").ok()
     }
 
+    pub fn has_no_copy(&self, table: &TrackedTable) -> bool {
+        self.property(&table.home, Property::NoCopyOf(&table.key)).is_some()
+    }
+
     pub fn readers(&self, table: &TrackedTable) -> Vec<Arc<View>> {
         self.views_where(|view| view.home == table.home && table.cursors.contains_key(&view.key))
     }

@@ -118,7 +118,7 @@ impl<'a> Store<'a> {
             self.write(&table.home, system, "DELETE FROM # WHERE table_name = $1", &params![&table.key])?;
         }
         self.edit().tables.retain(|known| known.id() != table.id());
-        [Property::ScanOf, Property::ClosesAtOnce]
+        [Property::ScanOf, Property::NoCopyOf, Property::ClosesAtOnce]
             .iter()
             .try_for_each(|of| self.set_property(&table.home, of(&table.key), None))
     }

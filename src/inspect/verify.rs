@@ -73,7 +73,7 @@ fn repair_view(tx: &mut Transaction, view: &Arc<View>) -> Result<()> {
     for source in snapshot_sources(tx, &view)?.iter().filter(|_| view.rebuild_reason.is_none()) {
         // A damaged copy may have given its other readers false changes too.
         let source = &tx.atomically(|tx| Ok(tx.tracker()?.bring_up_to_date(source)?))?;
-        if rows_unlike_copy(tx.connection, source)? > 0 {
+        if !tx.catalog()?.has_no_copy(source) && rows_unlike_copy(tx.connection, source)? > 0 {
             tx.atomically(|tx| abandon(tx, source, &format!("the copy of {} was damaged", source.name)))?;
         }
     }
@@ -116,12 +116,10 @@ fn compare(tx: &mut Transaction, view: &View) -> Result<Verdict> {
 }
 
 fn snapshot_sources(tx: &mut Transaction, view: &View) -> Result<Vec<TrackedTable>> {
-    Ok(tx
-        .catalog()?
-        .followed_by(&view.id())
-        .into_iter()
-        .filter(|source| source.capture == CaptureKind::Snapshot)
-        .collect())
+    let catalog = tx.catalog()?;
+    let mut sources = catalog.followed_by(&view.id());
+    sources.retain(|source| source.capture == CaptureKind::Snapshot && !catalog.has_no_copy(source));
+    Ok(sources)
 }
 
 /// Hidden state can be wrong while the view is still right, and spoil a later refresh.

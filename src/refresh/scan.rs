@@ -16,6 +16,9 @@ const ROWS_PER_CHANGE: u64 = 10;
 
 pub(super) fn scan(tx: &mut Transaction, table: &TrackedTable, request: Request) -> Result<()> {
     tx.client.activity.set(format!("scanning {}", table.name));
+    if tx.catalog()?.has_no_copy(table) {
+        return tx.atomically(|tx| Ok(tx.tracker()?.bring_up_to_date(table).map(drop)?));
+    }
     let (connection, file) = (tx.connection, tx.database.file());
     let is_along = |reader: &String| request.along.contains(&(table.home.clone(), reader.clone()));
     let may_skip = request.mode != Mode::Incremental

@@ -9,6 +9,7 @@ use crate::catalog::{CaptureKind, TrackedTable};
 use crate::database::Transaction;
 use crate::db::Results;
 use crate::error::{Error, Result};
+use crate::settings::{self, Mode};
 use crate::source::{Repeatable, Written, has_row_ids};
 use crate::syntax::{Filter, Name, Reach, Target, Write, tokens};
 
@@ -102,7 +103,8 @@ fn write_and_log<'s>(
         }
     }
     let given = tx.given.clone();
-    let written = Written { sql, given: &given, prefix: write.prefix.clone(), tables, repeatable };
+    let may_skip_log = settings::REFRESH_MODE.get(tx.connection)? != Mode::Incremental;
+    let written = Written { sql, given: &given, prefix: write.prefix.clone(), tables, repeatable, may_skip_log };
     let run = |tx: &mut Transaction<'s>, written: &Written<'_, 's>| {
         tx.all_or_nothing(|tx| tx.tracker()?.write(written).map_err(Error::typed_at(0)))
     };

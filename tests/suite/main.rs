@@ -39,4 +39,5 @@ mod terminal;
 mod threads;
 mod verify;
 mod windows;
+mod without_copy;
 mod work;

@@ -230,12 +230,14 @@ impl Tracker<'_> {
     pub fn close_batch_for(&mut self, reader: &Id, table: &TrackedTable) -> DbResult<TrackedTable> {
         let kind = capture(table.capture);
         if !self.is_all_logged(table) || (kind.is_polled() && self.may_log_skipped_update(reader, table)?) {
-            return self.close_after_poll(table, kind.poll(self.connection, self.file, table)?);
+            let polled = kind.poll(self, table)?;
+            return self.close_after_poll(table, polled);
         }
         let open = self.open_batch(reader, table)?;
         if open.changes > 0 {
             self.close(reader, table, open)?;
-            kind.absorb(self.connection, table, &self.latest(table))?;
+            let closed = self.latest(table);
+            kind.absorb(self, table, &closed)?;
         }
         Ok(self.latest(table))
     }

@@ -1,6 +1,5 @@
 //! The ways of filling a table of changes, and the checks that notice what another client did behind their back.
 
-use std::fs::File;
 use std::time::Duration;
 
 use super::batches::Open;
@@ -53,8 +52,8 @@ pub trait Capture {
         false
     }
 
-    /// Makes the open batch hold all that changed since the last closed one. The file is that of the opened database.
-    fn poll(&self, _: &Connection, _: Option<&File>, _: &TrackedTable) -> DbResult<Polled> {
+    /// Makes the open batch hold all that changed since the last closed one.
+    fn poll(&self, _: &mut Tracker, _: &TrackedTable) -> DbResult<Polled> {
         Ok(Polled::default())
     }
 
@@ -64,7 +63,7 @@ pub trait Capture {
     }
 
     /// Hears of a batch that was closed without a poll.
-    fn absorb(&self, _: &Connection, _before: &TrackedTable, _closed: &TrackedTable) -> DbResult<()> {
+    fn absorb(&self, _: &mut Tracker, _before: &TrackedTable, _closed: &TrackedTable) -> DbResult<()> {
         Ok(())
     }
 
@@ -72,7 +71,7 @@ pub trait Capture {
     fn keeps_checksum(&self, changes: u64) -> bool;
 
     /// Why the logged changes cannot be trusted, if they cannot. It writes nothing.
-    fn fault(&self, _: &Connection, _: &TrackedTable, _: IsTable) -> DbResult<Option<String>> {
+    fn fault(&self, _: &Tracker, _: &TrackedTable, _: IsTable) -> DbResult<Option<String>> {
         Ok(None)
     }
 }
@@ -113,7 +112,7 @@ impl Tracker<'_> {
     pub fn fault(&self, table: &TrackedTable, is_table: IsTable) -> DbResult<Option<String>> {
         match self.changed_columns(table) {
             None if !is_table(&table.layout.place(&table.key))? => Ok(Some(lost_record(table))),
-            None => capture(table.capture).fault(self.connection, table, is_table),
+            None => capture(table.capture).fault(self, table, is_table),
             fault => Ok(fault),
         }
     }

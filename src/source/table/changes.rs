@@ -1,14 +1,18 @@
 //! The rows of a table of changes: finding, logging and hashing them.
 
+use chrono::Utc;
+
 use super::batches::BATCH;
 use crate::bind::TableColumn;
 use crate::catalog::TrackedTable;
-use crate::db::{Connection, DbResult, Queryable, Scope, params};
+use crate::db::{Connection, DbResult, Queryable, Scope, Value};
 use crate::delta::{self, MULTIPLICITY, change_column};
 use crate::execute::{Executor, Sizes};
 use crate::ir::Table;
 use crate::plan::Plan;
 use crate::sql::{identifier, list, spelling};
+
+pub const TIMESTAMP: &str = "openivm_timestamp";
 
 /// `"a", "b", ` for a source's captured columns: as the source names them, or as its table of changes does.
 pub fn column_list(source: &TrackedTable, as_change: bool) -> String {
@@ -20,11 +24,18 @@ pub fn column_list(source: &TrackedTable, as_change: bool) -> String {
 /// Adds to a source's pending changes. `change` is a table or subquery with the columns of a table of changes.
 /// It gives the number of rows.
 pub fn log(scope: &Scope, source: &TrackedTable, change: &str) -> DbResult<u64> {
-    let (planning, context) = scope.keeping;
-    let columns = column_list(source, true) + MULTIPLICITY;
-    let insert =
-        format!("INSERT INTO {} ({columns}, {BATCH}) SELECT {columns}, $1::BIGINT FROM {change}", source.delta_table());
-    scope.clone().repeated(planning).under(context).write(&insert, &params![source.last_batch + 1])
+    log_values(scope, source, &(column_list(source, true) + MULTIPLICITY), change)
+}
+
+/// The same for `rows` in which `values` are the captured columns and the weight.
+pub fn log_values(scope: &Scope, source: &TrackedTable, values: &str, rows: &str) -> DbResult<u64> {
+    let ((planning, context), columns) = (scope.keeping, column_list(source, true));
+    let insert = format!(
+        "INSERT INTO {} ({columns}{MULTIPLICITY}, {BATCH}, {TIMESTAMP}) SELECT {values}, $1::BIGINT, $2::TIMESTAMPTZ FROM {rows}",
+        source.delta_table()
+    );
+    let now = Value::TimestampTz(Utc::now().timestamp_micros());
+    scope.clone().repeated(planning).under(context).write(&insert, &[(source.last_batch + 1).into(), now])
 }
 
 /// Hands `on_change` a query for the change from the rows `before` to the rows `after`, unless there is none.

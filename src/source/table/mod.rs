@@ -63,6 +63,9 @@ impl Source for TableSource<'_> {
 
     fn pending(&self, tracker: &mut Tracker) -> Result<Pending> {
         let Some(table) = self.tracked(&tracker.store).cloned() else { return Ok(Pending::default()) };
+        if let Some(reason) = tracker.reason_change_is_unknown(&table) {
+            return Ok(Pending { reason: Some(reason), ..Pending::default() });
+        }
         let changes = tracker.pending_for(&self.view.id(), &table)?;
         Ok(Pending { changes, reason: self.gap(&tracker.store), age: None })
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::batches::{BATCH, default_batch};
 use super::capture::capture;
-use super::changes::fingerprint;
+use super::changes::{TIMESTAMP, fingerprint};
 use super::triggers::set_user_triggers_aside;
 use crate::bind::{ObjectName, TableColumn, columns_of};
 use crate::catalog::{CaptureKind, Id, Property, TrackedTable, unique_name};
@@ -65,7 +65,8 @@ impl Tracker<'_> {
             });
         };
         let known = self.bring_up_to_date(&known)?;
-        if needs_more {
+        // The new reader may be a trigger, which needs the copy.
+        if needs_more || self.store.has_no_copy(&known) {
             self.reshape(&known, TrackedTable { columns, ..known.clone() }, None)?;
         }
         match known.cursors.contains_key(reader) {
@@ -78,13 +79,14 @@ impl Tracker<'_> {
         let stored = |column: &TableColumn| {
             TableColumn { name: change_column(&column.name), ..column.clone() }.definition() + ", "
         };
+        // DuckDB plans an insert anew each time if its table has this default, so only triggers get it.
+        let clock = if source.capture == CaptureKind::Triggers { "DEFAULT system.main.now()" } else { "" };
         self.connection.execute(&format!(
-        "CREATE OR REPLACE TABLE {} ({}{MULTIPLICITY} BIGINT, openivm_timestamp TIMESTAMPTZ DEFAULT system.main.now(),
-         {BATCH} BIGINT DEFAULT {})",
-        source.delta_table(),
-        source.columns.iter().map(stored).collect::<String>(),
-        default_batch(source)
-    ))?;
+            "CREATE OR REPLACE TABLE {} ({}{MULTIPLICITY} BIGINT, {TIMESTAMP} TIMESTAMPTZ {clock}, {BATCH} BIGINT DEFAULT {})",
+            source.delta_table(),
+            source.columns.iter().map(stored).collect::<String>(),
+            default_batch(source)
+        ))?;
         Ok(())
     }
 
@@ -141,9 +143,9 @@ impl Tracker<'_> {
         }
         let delta_table = new.delta_table();
         self.connection.execute(&format!(
-        "CREATE OR REPLACE TEMP TABLE {KEPT_CHANGES} AS SELECT {kept}{MULTIPLICITY}, openivm_timestamp, {BATCH} FROM {}",
-        old.delta_table()
-    ))?;
+            "CREATE OR REPLACE TEMP TABLE {KEPT_CHANGES} AS SELECT {kept}{MULTIPLICITY}, {TIMESTAMP}, {BATCH} FROM {}",
+            old.delta_table()
+        ))?;
         self.stop(old)?;
         self.start(new)?;
         self.connection.execute(&format!("INSERT INTO {delta_table} BY NAME FROM {KEPT_CHANGES}"))?;
@@ -165,7 +167,9 @@ impl Tracker<'_> {
             ))?;
         }
         [old, &new].iter().for_each(|table| self.known.forget(&table.id()));
+        let has_no_copy = self.store.has_no_copy(old);
         self.store.remove_table(old)?;
+        self.store.set_property(&new.home, Property::NoCopyOf(&new.key), has_no_copy.then_some("true"))?;
         self.store.add_table(new.clone()).map(|()| new)
     }
 

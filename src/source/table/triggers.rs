@@ -6,6 +6,7 @@ use super::changes::{column_list, fingerprint, row_hash};
 use crate::catalog::{CaptureKind, TrackedTable};
 use crate::db::{Connection, DbResult, Queryable, params};
 use crate::delta::MULTIPLICITY;
+use crate::source::Tracker;
 use crate::sql::{identifier, qualified};
 use crate::syntax::{Statement, route, tokens};
 
@@ -78,8 +79,8 @@ impl Capture for ByTriggers {
         changes <= MOST_HASHED
     }
 
-    fn fault(&self, connection: &Connection, table: &TrackedTable, _: IsTable) -> DbResult<Option<String>> {
-        let name = &table.name;
+    fn fault(&self, tracker: &Tracker, table: &TrackedTable, _: IsTable) -> DbResult<Option<String>> {
+        let (connection, name) = (tracker.connection, &table.name);
         if !are_intact(connection, table)? {
             return Ok(Some(format!("{name} was replaced or imported, or lost its triggers")));
         }

@@ -3,12 +3,37 @@
 use super::{Repeatable, Written, aliased};
 use crate::bind::TableColumn;
 use crate::catalog::TrackedTable;
-use crate::db::DbResult;
+use crate::db::{DbResult, Queryable};
 use crate::delta::MULTIPLICITY;
 use crate::source::table::batches::BATCH;
-use crate::source::table::changes::column_list;
+use crate::source::table::changes::{TIMESTAMP, column_list};
 use crate::sql::identifier;
 use crate::syntax::Filter;
+
+/// Logging a row costs many times what writing it does. Past one row in so many, the views recompute anyway.
+const ROWS_PER_LOGGED: u64 = 4;
+/// DuckDB samples 2,048 rows at a time, so this is about a hundred places.
+const SAMPLED_ROWS: u64 = 200_000;
+
+fn changes_captured_column(table: &TrackedTable, filter: &Filter) -> bool {
+    let is_captured = |name: &String| table.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name));
+    filter.deletes || filter.assignments.iter().any(|(name, _)| is_captured(name))
+}
+
+/// Whether a sample says that the statement changes too much of a large table to be worth logging.
+pub fn is_flood(written: &Written, table: &TrackedTable, filter: &Filter) -> DbResult<bool> {
+    if written.repeatable == Repeatable::Nothing || !changes_captured_column(table, filter) {
+        return Ok(false);
+    }
+    let Some(condition) = filter.condition.clone().map(|range| &written.sql[range]) else { return Ok(true) };
+    let (rows, percent) =
+        (aliased(table, &identifier(&filter.alias)), 100.0 * SAMPLED_ROWS as f64 / table.row_count as f64);
+    let count =
+        format!("SELECT system.main.count(*) FROM {rows} TABLESAMPLE {percent:.6}% (system, 1) WHERE {condition}");
+    let given = written.given;
+    Ok(written.binds(&count)
+        && given.connection.as_user(|_| given.one::<u64>(&count, &given.parameters))? * ROWS_PER_LOGGED > SAMPLED_ROWS)
+}
 
 /// Gives the number of changes, and what they add to the row count; `None` if it could not log them.
 pub fn log(written: &Written, table: &TrackedTable, filter: &Filter) -> DbResult<Option<(u64, i64)>> {
@@ -16,11 +41,11 @@ pub fn log(written: &Written, table: &TrackedTable, filter: &Filter) -> DbResult
     if written.repeatable != Repeatable::All || (!filter.deletes && filter.assignments.is_empty()) {
         return Ok(None);
     }
-    let assigned =
-        |column: &TableColumn| filter.assignments.iter().find(|(own, _)| own.eq_ignore_ascii_case(&column.name));
-    if !filter.deletes && table.columns.iter().all(|column| assigned(column).is_none()) {
+    if !changes_captured_column(table, filter) {
         return Ok(Some((0, 0)));
     }
+    let assigned =
+        |column: &TableColumn| filter.assignments.iter().find(|(own, _)| own.eq_ignore_ascii_case(&column.name));
     let (mut values, mut old, mut new) = (String::new(), String::new(), String::new());
     for (n, column) in table.columns.iter().enumerate() {
         values += &format!("{alias}.{} AS openivm_old_{n}, ", identifier(&column.name));
@@ -31,7 +56,7 @@ pub fn log(written: &Written, table: &TrackedTable, filter: &Filter) -> DbResult
         }
     }
     let condition = filter.condition.clone().map_or("true", |range| &sql[range]);
-    let batch = table.last_batch + 1;
+    let batch = format!("{}, system.main.now()", table.last_batch + 1);
     let picked = format!("SELECT {values}-1, {batch} FROM {} WHERE {condition}", aliased(table, &alias));
     let rows = match filter.deletes {
         true => picked,
@@ -39,8 +64,11 @@ pub fn log(written: &Written, table: &TrackedTable, filter: &Filter) -> DbResult
             "WITH openivm_picked AS MATERIALIZED ({picked}) SELECT {old}-1, {batch} FROM openivm_picked UNION ALL SELECT {new}1, {batch} FROM openivm_picked"
         ),
     };
-    let insert =
-        format!("INSERT INTO {} ({}{MULTIPLICITY}, {BATCH}) {rows}", table.delta_table(), column_list(table, true));
+    let insert = format!(
+        "INSERT INTO {} ({}{MULTIPLICITY}, {BATCH}, {TIMESTAMP}) {rows}",
+        table.delta_table(),
+        column_list(table, true)
+    );
     if !written.binds(&insert) {
         return Ok(None);
     }

@@ -9,14 +9,12 @@ mod narrow;
 use std::ops::Range;
 
 use self::narrow::STAGED;
-use super::batches::BATCH;
 use super::capture::capture;
-use super::changes::{column_list, difference, log};
+use super::changes::{column_list, difference, log, log_values};
 use super::row_ids::{LAST_COMMITTED_ROW_ID, RUN_BITS, around_runs};
 use super::triggers::create;
 use crate::catalog::TrackedTable;
-use crate::db::{DbError, DbResult, Planning, Queryable, Results, Scope, params};
-use crate::delta::MULTIPLICITY;
+use crate::db::{DbError, DbResult, Planning, Queryable, Results, Scope};
 use crate::source::Tracker;
 use crate::sql::{identifier, joinable_row_id};
 use crate::syntax::{Filter, Reach};
@@ -31,6 +29,8 @@ pub struct Written<'a, 's> {
     pub prefix: Range<usize>,
     pub tables: Vec<(TrackedTable, Option<Reach>)>,
     pub repeatable: Repeatable,
+    /// Whether its views may be recomputed, where that costs less than logging it.
+    pub may_skip_log: bool,
 }
 
 /// What of a plain UPDATE or DELETE gives the same values when it is evaluated twice.
@@ -87,6 +87,15 @@ impl Tracker<'_> {
             connection.as_user(|user| {
                 written.given.describe(written.sql).map_err(|error| user.located(written.sql, error))
             })?;
+        }
+        if let [(table, Some(Reach::Filtered(filter)))] = written.tables.as_slice()
+            && written.may_skip_log
+            && capture(table.capture).is_polled()
+            && self.may_lose_change(table)
+            && direct::is_flood(written, table, filter).map_err(DbError::without_position)?
+        {
+            let results = connection.as_user(|_| written.given.start(written.sql)?.finish())?;
+            return self.skip_write(table).map_err(DbError::without_position).map(|()| results);
         }
         let (mut statement, mut owed) = (written.sql.to_owned(), Vec::new());
         for (table, reach) in written.tables.iter().filter_map(|(table, reach)| Some((table, reach.as_ref()?))) {
@@ -200,12 +209,9 @@ impl Tracker<'_> {
 
     /// `rows` have the table's own column names.
     fn log_rows(&mut self, scope: Scope, table: &TrackedTable, rows: &str, weight: i64) -> DbResult<()> {
-        let (into, columns, delta_table) = (column_list(table, true), column_list(table, false), table.delta_table());
-        let insert = format!(
-            "INSERT INTO {delta_table} ({into}{MULTIPLICITY}, {BATCH}) SELECT {columns}{weight}, $1::BIGINT FROM {rows}"
-        );
         let planning = if scope.tables.is_empty() { Planning::EachTime } else { Planning::Once };
-        let changes = scope.repeated(planning).write(&insert, &params![table.last_batch + 1])?;
+        let values = format!("{}{weight}", column_list(table, false));
+        let changes = log_values(&Scope { keeping: (planning, 0), ..scope }, table, &values, rows)?;
         self.known.count_logged(table, changes, changes as i64 * weight);
         Ok(())
     }

@@ -179,17 +179,25 @@ impl<'a> TableCopy<'a> {
         Ok((runs.len() as u64) << RUN_BITS)
     }
 
-    /// Takes in the logged writes of the batch that turned `before` into `closed`.
-    pub fn add_logged(connection: &Connection, before: &TrackedTable, closed: &TrackedTable) -> DbResult<()> {
-        let (copy, columns) = (closed.own_table(&copy_name(closed)), column_list(closed, true));
+    /// Whether the copy should be made anew, and not take in the batch that turned `before` into `closed`.
+    pub fn is_bloated_by_batch(
+        connection: &Connection,
+        before: &TrackedTable,
+        closed: &TrackedTable,
+    ) -> DbResult<bool> {
         // Counting its rows is worth a statement only now and then.
         let step = (closed.row_count / 16).max(4096).next_power_of_two();
-        if closed.last_batch / step != before.last_batch / step
-            && is_bloated(connection.one(&format!("SELECT count(*) FROM {copy}"), &[])?, closed.row_count)
-        {
-            return Self::take(connection, closed);
+        if closed.last_batch / step == before.last_batch / step {
+            return Ok(false);
         }
+        let rows: u64 =
+            connection.one(&format!("SELECT count(*) FROM {}", closed.own_table(&copy_name(closed))), &[])?;
+        Ok(is_bloated(rows + closed.last_batch - before.last_batch, closed.row_count))
+    }
 
+    /// Takes in the logged writes of that batch.
+    pub fn add_logged(connection: &Connection, before: &TrackedTable, closed: &TrackedTable) -> DbResult<()> {
+        let (copy, columns) = (closed.own_table(&copy_name(closed)), column_list(closed, true));
         let insert = format!(
             "INSERT INTO {copy} SELECT NULL, {columns}{MULTIPLICITY} FROM {} WHERE {BATCH} > $1",
             closed.delta_table()

@@ -8,11 +8,10 @@ mod copy;
 mod hash;
 mod layout;
 mod survey;
+mod without_copy;
 
 pub use copy::has_row_ids;
 pub use survey::Survey;
-
-use std::fs::File;
 
 use self::compare::Comparison;
 use self::copy::{TableCopy, copy_name, hashes_name};
@@ -51,8 +50,11 @@ impl Capture for BySnapshot {
         true
     }
 
-    fn poll(&self, connection: &Connection, file: Option<&File>, table: &TrackedTable) -> DbResult<Polled> {
-        Survey::of(connection, file, table)?.log_changes()
+    fn poll(&self, tracker: &mut Tracker, table: &TrackedTable) -> DbResult<Polled> {
+        match tracker.store.has_no_copy(table) {
+            true => tracker.poll_without_copy(table),
+            false => Survey::of(tracker.connection, tracker.file, table)?.log_changes(),
+        }
     }
 
     fn unclosed(&self, tracker: &mut Tracker, table: &TrackedTable) -> DbResult<u64> {
@@ -71,17 +73,23 @@ impl Capture for BySnapshot {
         Ok(changes.unwrap_or(0))
     }
 
-    fn absorb(&self, connection: &Connection, before: &TrackedTable, closed: &TrackedTable) -> DbResult<()> {
-        TableCopy::add_logged(connection, before, closed)
+    fn absorb(&self, tracker: &mut Tracker, before: &TrackedTable, closed: &TrackedTable) -> DbResult<()> {
+        if tracker.store.has_no_copy(closed) {
+            Ok(())
+        } else if TableCopy::is_bloated_by_batch(tracker.connection, before, closed)? {
+            tracker.drop_or_retake_copy(closed)
+        } else {
+            TableCopy::add_logged(tracker.connection, before, closed)
+        }
     }
 
     fn keeps_checksum(&self, _: u64) -> bool {
         false
     }
 
-    fn fault(&self, _: &Connection, table: &TrackedTable, is_table: IsTable) -> DbResult<Option<String>> {
+    fn fault(&self, tracker: &Tracker, table: &TrackedTable, is_table: IsTable) -> DbResult<Option<String>> {
         let name = &table.name;
-        if !is_table(&table.layout.place(&copy_name(table)))? {
+        if !tracker.store.has_no_copy(table) && !is_table(&table.layout.place(&copy_name(table)))? {
             return Ok(Some(format!("the copy of {name} was dropped")));
         }
         Ok((name.catalog.is_none() && !is_table(name)?).then(|| format!("{name} was replaced by a view")))

@@ -1,0 +1,88 @@
+//! A write to most of a large table is not logged, and the table keeps no copy until a scan needs one.
+
+use openivm::{Method, Session};
+
+use crate::support::*;
+
+const QUERY: &str = "SELECT k % 5 AS part, count(*) AS size, sum(n) AS total FROM t GROUP BY 1";
+const COPIES: &str = "SELECT count(*) FROM duckdb_tables() WHERE starts_with(table_name, 'openivm_snapshot_')";
+const LOGGED: &str = "SELECT count(openivm_timestamp) FROM openivm_delta_t";
+const FLOOD: &str = "UPDATE t AS own SET n = own.n + 1 WHERE k % 2 = 0";
+const SO_MANY: &str = "so many changes";
+
+fn shop() -> Sandbox {
+    Sandbox::with(&format!(
+        "CREATE TABLE t AS SELECT k, k % 7 AS n, 0 AS unused FROM range(1100000) AS r(k);
+         CREATE MATERIALIZED VIEW v AS {QUERY}"
+    ))
+}
+
+/// Runs `write`, and refreshes `v`: from its changes, or else for the given reason.
+#[track_caller]
+fn follow(session: &mut Session, write: &str, reason: Option<&str>) {
+    run(session, write);
+    let refreshed = session.refresh("v").unwrap().remove(0);
+    assert_eq!(refreshed.method, if reason.is_some() { Method::Full } else { Method::Incremental }, "{write}");
+    assert_has(&refreshed.reason.unwrap_or_default(), reason.unwrap_or_default());
+    assert_equals_query(session, "v", QUERY, write);
+}
+
+fn outside(sandbox: &Sandbox, script: &str) {
+    plain_duckdb(&sandbox.path("shop.db")).execute_batch(script).unwrap();
+}
+
+#[test]
+fn only_a_write_that_changes_much_of_what_views_use_goes_unlogged() {
+    let sandbox = shop();
+    let mut session = sandbox.open();
+    run(
+        &mut session,
+        &format!("UPDATE t SET unused = 1; UPDATE t SET n = 0 WHERE k % 100 = 0; BEGIN; {FLOOD}; ROLLBACK"),
+    );
+    assert_eq!([LOGGED, COPIES].map(|query| value(&mut session, query)), ["22000", "1"]);
+    follow(&mut session, "SELECT 1", None);
+
+    run(&mut session, &format!("INSERT INTO t VALUES (1, 1, 1); {FLOOD}; DELETE FROM t WHERE k = 9"));
+    assert_eq!([LOGGED, COPIES].map(|query| value(&mut session, query)), ["1", "0"]);
+    follow(&mut session, "SELECT 1", Some(SO_MANY));
+    follow(&mut session, "DELETE FROM t WHERE k < 10", None);
+    follow(&mut session, "DELETE FROM t WHERE k > 500000", Some(SO_MANY));
+    follow(&mut session, "DELETE FROM t WHERE k < 20", None);
+}
+
+#[test]
+fn a_scan_without_a_copy_recomputes_once() {
+    let sandbox = shop();
+    follow(&mut sandbox.open(), FLOOD, Some(SO_MANY));
+    follow(&mut sandbox.open(), "INSERT INTO t VALUES (1, 1, 1)", None);
+    sandbox.openivm(&["verify", "--db", "shop.db"]).assert().success();
+
+    outside(&sandbox, "DELETE FROM t WHERE k = 3");
+    assert_has(&outcome(&mut sandbox.command(&["status", "--db", "shop.db"])).1, "stale");
+    follow(&mut sandbox.open(), "DELETE FROM t WHERE k = 4", Some("kept no copy"));
+    follow(&mut sandbox.open(), FLOOD, Some(SO_MANY));
+    outside(&sandbox, "DELETE FROM t WHERE k = 5");
+    follow(&mut sandbox.open(), "SELECT 1", None);
+    sandbox.openivm(&["verify", "--db", "shop.db"]).assert().success();
+}
+
+#[test]
+fn incremental_mode_logs_every_write() {
+    let sandbox = shop();
+    let mut session = sandbox.open();
+    follow(&mut session, &format!("SET openivm_refresh_mode = 'incremental'; {FLOOD}"), None);
+    assert_eq!(value(&mut session, COPIES), "0");
+    follow(&mut session, "ALTER TABLE t RENAME TO u; ALTER TABLE u RENAME TO t", Some("kept no copy"));
+}
+
+#[test]
+fn views_on_commit_and_those_behind_them_follow_an_unlogged_write() {
+    let sandbox = shop();
+    let mut session = sandbox.open();
+    let total = "SELECT sum(total) FROM v";
+    run(&mut session, "ALTER MATERIALIZED VIEW v SET REFRESH ON COMMIT");
+    run(&mut session, &format!("CREATE MATERIALIZED VIEW w REFRESH ON COMMIT AS {total}; BEGIN; {FLOOD}"));
+    assert_equals_query(&mut session, "v", QUERY, "inside the transaction");
+    run(&mut session, &format!("{FLOOD}; COMMIT"));
+    assert_equals_query(&mut session, "w", "SELECT sum(n) FROM t", "after it");
+}
