@@ -39,6 +39,10 @@ impl Factor<'_> {
     }
 }
 
+fn is_filtered(input: &Relation) -> bool {
+    input.operators().iter().any(|operator| matches!(operator, Relation::Filter { .. }))
+}
+
 /// Of two inputs that both got many new rows, the smaller. New orders meet new lines three times over, twice to cancel,
 /// unless the old value of one side is added up first.
 fn input_to_settle(factors: &[Factor]) -> Option<usize> {
@@ -62,7 +66,9 @@ impl<'a> Builder<'a> {
         let (later, mut on): (Vec<Scalar>, Vec<Scalar>) =
             on.iter().cloned().partition(|condition| self.careful && condition.can_fail() && !is_equality(condition));
         self.join_changed_first(&mut factors, &mut on);
-        let terms = self.terms(&factors, &on);
+        // These terms are not kept, so the rows that cancel cost little once a filter has thinned them out.
+        let settled = input_to_settle(&factors).filter(|_| !inputs.iter().any(is_filtered));
+        let terms = self.terms(&factors, &on, settled);
         let change = self.guarded(Change::sum(&columns, terms));
         change.map(&columns, |rows| rows.filter(later))
     }
@@ -95,7 +101,7 @@ impl<'a> Builder<'a> {
             let pair = [joined, factors.remove(next)];
             let columns = &pair[0].columns() | &pair[1].columns();
             let own: Vec<Scalar> = on.extract_if(.., |test| test.reads_only(&columns) && !test.can_fail()).collect();
-            let terms = self.terms(&pair, &own);
+            let terms = self.terms(&pair, &own, input_to_settle(&pair));
             let [a, b] = pair;
             let change = Change::sum(&[a.change.columns(), b.change.columns()].concat(), terms);
             joined = Factor {
@@ -109,8 +115,9 @@ impl<'a> Builder<'a> {
         factors.insert(0, joined);
     }
 
-    fn terms(&mut self, factors: &[Factor], on: &[Scalar]) -> Vec<Relation> {
-        let (mut terms, settled) = (Vec::new(), input_to_settle(factors));
+    /// `settled` is from [`input_to_settle`].
+    fn terms(&mut self, factors: &[Factor], on: &[Scalar], settled: Option<usize>) -> Vec<Relation> {
+        let mut terms = Vec::new();
         for (position, changed) in factors.iter().enumerate() {
             let Some(temp) = changed.change.kept else { continue };
             let own = changed.change.columns();
@@ -154,8 +161,6 @@ impl<'a> Builder<'a> {
                         .cloned()
                         .collect()
                 };
-                let is_filtered =
-                    |factor: &Relation| factor.operators().iter().any(|op| matches!(op, Relation::Filter { .. }));
                 let linked = (0..factors.len()).rev().filter(|n| !links(&factors[*n]).is_empty());
                 let Some(next) = linked.max_by_key(|n| (is_filtered(&factors[*n]), links(&factors[*n]).len())) else {
                     break;
