@@ -1,6 +1,7 @@
 //! What the sessions of a database share, and the [`Transaction`] through which each of them works.
 
 mod caches;
+mod checkpoints;
 mod client;
 mod confinement;
 mod conflict;

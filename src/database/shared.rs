@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
 use super::caches::Snapshot;
+use super::checkpoints::UsedSpace;
 use super::lock::{WriteLock, locked};
 use super::open::{check_file, opening_error, spilling_beside};
 use super::seal::DatabaseFile;
@@ -18,9 +19,6 @@ use crate::sql::identifier;
 
 /// A file's lock does not keep out its own process, so a second opening must share the first one's instance.
 static OPEN_FILES: Mutex<Vec<(PathBuf, Weak<Shared>)>> = Mutex::new(Vec::new());
-
-/// A refresh leaves a shorter write-ahead log to a later checkpoint.
-const MOST_LOGGED_MIB: u64 = 64;
 
 /// The value of [`Note::Index`](crate::catalog::Note::Index) once the log holds no change of the index.
 pub const CHECKPOINTED: &str = "checkpointed";
@@ -45,6 +43,7 @@ pub struct Shared {
     pub opening: String,
     /// The databases in which an index changed.
     changed_indexes: Mutex<BTreeMap<String, Layout>>,
+    pub(super) used_space: Mutex<UsedSpace>,
     pub(super) write_lock: Arc<WriteLock>,
     /// Only the holder of the write lock gives it a new version.
     pub(super) latest: Mutex<Snapshot>,
@@ -135,6 +134,7 @@ impl Database {
             instance,
             read_only,
             options: options.to_vec(),
+            used_space: Mutex::default(),
             write_lock: Arc::default(),
             latest: Mutex::new(Snapshot { catalog: Some(Arc::new(catalog)), ..latest }),
             workbench: Mutex::default(),
@@ -186,7 +186,7 @@ impl Shared {
     }
 
     /// The size of the write-ahead log.
-    fn logged_bytes(&self) -> u64 {
+    pub(super) fn logged_bytes(&self) -> u64 {
         self.file.as_ref().map_or(0, DatabaseFile::logged_bytes)
     }
 
@@ -206,39 +206,6 @@ impl Shared {
         } else {
             file.seal(&connection, &self.name, tables)
         }
-    }
-
-    /// Runs `commit`. Whichever commit takes the write-ahead log past a threshold checkpoints the whole database. Ours
-    /// have a higher threshold, since the next load, or closing the file, will checkpoint anyway.
-    pub(super) fn sparing_checkpoints(
-        &self,
-        connection: &Connection,
-        commit: impl FnOnce() -> DbResult<()>,
-    ) -> DbResult<()> {
-        self.with_threshold(connection, MOST_LOGGED_MIB, commit)?
-    }
-
-    /// Runs work of many commits, with a checkpoint only at its end.
-    pub(super) fn without_checkpoints<T>(&self, connection: &Connection, work: impl FnOnce() -> T) -> DbResult<T> {
-        self.with_threshold(connection, 1 << 20, work)
-    }
-
-    /// Checkpoints afterwards if the log is then very long. A threshold of the user's own is left alone.
-    fn with_threshold<T>(&self, connection: &Connection, mebibytes: u64, work: impl FnOnce() -> T) -> DbResult<T> {
-        const SETTING: &str = "checkpoint_threshold";
-        let is_default = connection.setting(SETTING)? == "16.0 MiB";
-        let raised = is_default && connection.set(SETTING, &format!("{mebibytes} MiB")).is_ok();
-        let value = work();
-        if raised {
-            // The outcome of the work is what the caller must learn.
-            connection.set(SETTING, "16 MiB").ok();
-        }
-        // DuckDB sizes a commit without its long strings, and would leave their checkpoint to the next one.
-        if is_default && self.logged_bytes() >> 20 >= MOST_LOGGED_MIB {
-            // Another transaction can stand in its way. What is committed holds either way.
-            connection.execute(&format!("CHECKPOINT {}", identifier(&self.name))).ok();
-        }
-        Ok(value)
     }
 }
 

@@ -249,7 +249,8 @@ impl Link {
         Results::new(result, self.factory()?)
     }
 
-    pub(super) fn catalog_changes(&self) -> u64 {
+    /// It grows with each statement of any connection that creates, alters or drops something.
+    pub fn catalog_changes(&self) -> u64 {
         self.shared.instance.catalog_changes.load(Ordering::Relaxed)
     }
 

@@ -217,3 +217,19 @@ fn a_view_with_another_collation_is_refreshed_and_verified_by_itself() {
         "[2, 2, 1]"
     );
 }
+
+#[test]
+fn recomputing_again_and_again_reuses_the_space_of_replaced_tables() {
+    // Each view takes 16 MB that cannot be compressed, and that DuckDB writes past its log.
+    let views = ["a", "b"].map(|name| {
+        format!("CREATE MATERIALIZED VIEW {name} AS SELECT hash(k, 1), hash(k, 2), hash(k, 3), hash(k, 4) FROM t;")
+    });
+    let sandbox = Sandbox::with(&format!("CREATE TABLE t AS FROM range(500000) AS r(k); {}", views.concat()));
+    let mut session = sandbox.open();
+    run(&mut session, "SET openivm_refresh_mode = 'full'");
+    for refreshes in ["REFRESH ALL;".repeat(12), "PRAGMA refresh('a');".repeat(24)] {
+        run(&mut session, &refreshes);
+        let size = sandbox.path("shop.db").metadata().unwrap().len();
+        assert!(size < 260 << 20, "the file has {size} bytes");
+    }
+}
