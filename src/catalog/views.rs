@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::clock::now;
 use super::format::to_json;
 use super::outgoing::Destination;
-use super::property::NOTES;
+use super::property::{NOTES, Note};
 use super::store::Store;
 use super::table::TrackedTable;
 use super::view::View;
@@ -137,5 +137,10 @@ impl Store<'_> {
 
     pub fn mark_readers_for_rebuild(&mut self, table: &TrackedTable, reason: &str) -> DbResult<()> {
         self.readers(table).iter().try_for_each(|view| self.mark_for_rebuild(view, reason).map(drop))
+    }
+
+    /// For a table whose change was not worked out.
+    pub fn mark_readers_for_recompute(&mut self, table: &TrackedTable, reason: &str) -> DbResult<()> {
+        self.readers(table).iter().try_for_each(|view| self.set_note(view, Note::Gap, Some(reason)))
     }
 }

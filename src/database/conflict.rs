@@ -52,6 +52,11 @@ fn conflict(cause: &str) -> Error {
 }
 
 impl Transaction<'_> {
+    /// Whether its catalog may be behind that of other sessions.
+    pub fn has_missed_commits(&self) -> bool {
+        self.state.missed.is_some()
+    }
+
     pub(super) fn check_nothing_missed(&self) -> Result<()> {
         let is_harmless = |missed: &Missed| {
             missed.revision.is_some()

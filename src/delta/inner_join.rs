@@ -43,8 +43,8 @@ fn is_filtered(input: &Relation) -> bool {
     input.operators().iter().any(|operator| matches!(operator, Relation::Filter { .. }))
 }
 
-/// Of two inputs that both got many new rows, the smaller. New orders meet new lines three times over, twice to cancel,
-/// unless the old value of one side is added up first.
+/// Of two inputs that both got many new rows, the smaller. Adding up its old value first keeps each pair of new rows
+/// out of two further terms, in which it would only cancel.
 fn input_to_settle(factors: &[Factor]) -> Option<usize> {
     let [a, b] = factors else { return None };
     let [a, b] = [a, b].map(|factor| factor.profile.filter(|profile| profile.is_apart && profile.changes > 0));

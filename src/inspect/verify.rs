@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::bind::{columns_of, stopped_clock};
-use crate::catalog::{CaptureKind, Definition, TrackedTable, View};
+use crate::catalog::{CaptureKind, Definition, Note, TrackedTable, View};
 use crate::database::Transaction;
 use crate::db::Queryable;
 use crate::delta::{self, MULTIPLICITY, change_column};
@@ -73,6 +73,7 @@ fn repair_view(tx: &mut Transaction, view: &Arc<View>) -> Result<()> {
     for source in snapshot_sources(tx, &view)?.iter().filter(|_| view.rebuild_reason.is_none()) {
         // A damaged copy may have given its other readers false changes too.
         let source = &tx.atomically(|tx| Ok(tx.tracker()?.bring_up_to_date(source)?))?;
+        // Closing its batch may have dropped the copy.
         if !tx.catalog()?.has_no_copy(source) && rows_unlike_copy(tx.connection, source)? > 0 {
             tx.atomically(|tx| abandon(tx, source, &format!("the copy of {} was damaged", source.name)))?;
         }
@@ -92,6 +93,11 @@ fn judge(tx: &mut Transaction, view: &Arc<View>) -> Result<Verdict> {
             }
             verdict => verdict,
         }),
+        // A trial refresh would replace the stored rows, and so say nothing about them.
+        Freshness::Stale(Some(reason)) if awaits_recompute(tx, view)? => Ok(match compare(tx, view)? {
+            Verdict::Equal => Verdict::Equal,
+            _ => Verdict::NotChecked(format!("its next refresh recomputes it, because {reason}")),
+        }),
         Freshness::Stale(_) if tx.database.is_read_only() || tx.in_transaction() => Ok(Verdict::NotChecked(
             "it has changes pending, which cannot be tried read-only or inside a transaction".into(),
         )),
@@ -101,6 +107,12 @@ fn judge(tx: &mut Transaction, view: &Arc<View>) -> Result<Verdict> {
             compare(tx, &view)
         }),
     }
+}
+
+fn awaits_recompute(tx: &mut Transaction, view: &View) -> Result<bool> {
+    let tracker = tx.tracker()?;
+    let is_unknown = |table: &TrackedTable| tracker.reason_change_is_unknown(table).is_some();
+    Ok(tracker.store.note(view, Note::Gap).is_some() || tracker.store.followed_by(&view.id()).iter().any(is_unknown))
 }
 
 fn compare(tx: &mut Transaction, view: &View) -> Result<Verdict> {

@@ -3,7 +3,7 @@
 
 use super::cost::is_change_worth_finding;
 use super::report::Request;
-use crate::catalog::{Note, TrackedTable};
+use crate::catalog::TrackedTable;
 use crate::database::Transaction;
 use crate::error::Result;
 use crate::settings::Mode;
@@ -38,8 +38,10 @@ pub(super) fn scan(tx: &mut Transaction, table: &TrackedTable, request: Request)
         let polled = tx.beside_others(|_| Ok(if skips { survey.skip_changes() } else { survey.log_changes() }?))?;
         let mut tracker = tx.tracker()?;
         tracker.close_after_poll(table, polled)?;
-        let reason = format!("that is cheaper than working through so many changes of {}", table.name);
-        let readers = if skips { tracker.store.readers(table) } else { Vec::new() };
-        Ok(readers.iter().try_for_each(|reader| tracker.store.set_note(reader, Note::Gap, Some(&reason)))?)
+        if skips {
+            let reason = format!("that is cheaper than working through so many changes of {}", table.name);
+            tracker.store.mark_readers_for_recompute(table, &reason)?;
+        }
+        Ok(())
     })
 }

@@ -10,7 +10,7 @@ use crate::catalog::{Delivery, Host, Placement, View};
 use crate::error::Notice;
 use crate::render::{Format, Grid};
 use crate::session::Session;
-use crate::takeout::{copy_files, dump, eject, needs_own_folder};
+use crate::takeout::{copy_files, dump, eject, needs_own_folder, unchanged_without_copy};
 
 impl Console {
     pub fn dump(&mut self) -> Result<()> {
@@ -52,6 +52,15 @@ impl Console {
                     copy.atomically(|copy| {
                         Ok(copy.store()?.switch_registry(&home, &Placement::default(), Some(&rows))?)
                     })
+                })?;
+            }
+            // The copy is another file, in which these would count as changed, with nothing to compare them with.
+            let unchanged = unchanged_without_copy(tx)?;
+            if !unchanged.is_empty() {
+                Session::open(target)?.transaction().exclusively(|copy| {
+                    let home = copy.database_name();
+                    unchanged.into_iter().for_each(|key| copy.findings().tables.note_polled((home.clone(), key)));
+                    Ok(())
                 })?;
             }
             let (views, folder) =

@@ -49,6 +49,14 @@ pub fn copy_files(tx: &mut Transaction, target: &Path) -> Result<()> {
     })
 }
 
+/// The keys of the tracked tables that have no snapshot copy, and no change that is not logged.
+pub fn unchanged_without_copy(tx: &mut Transaction) -> Result<Vec<String>> {
+    let tracker = tx.tracker()?;
+    let tables = tracker.store.tables.iter();
+    let unchanged = tables.filter(|table| tracker.store.has_no_copy(table) && tracker.is_all_logged(table));
+    Ok(unchanged.map(|table| table.key.clone()).collect())
+}
+
 /// The views that find files or other databases by paths which are relative to the database's folder.
 pub fn needs_own_folder(tx: &mut Transaction) -> Result<Vec<String>> {
     let catalog = tx.catalog()?;

@@ -5,7 +5,7 @@ use super::audit::abandon;
 use super::diff::{Detail, Diff, summarise};
 use super::sending::send_for;
 use crate::bind::{TableColumn, columns_of};
-use crate::catalog::{Id, Note, TrackedTable, View};
+use crate::catalog::{Id, TrackedTable, View};
 use crate::database::{Transaction, locked};
 use crate::db::{DbResult, Scope};
 use crate::error::Result;
@@ -82,11 +82,7 @@ impl Observers {
         let log = tracker.bring_up_to_date(log)?;
         tracker.store.raise_format(&view.home)?;
         tracker.store.save_totals(&TrackedTable { row_count: rows, ..log.clone() })?;
-        Ok(tracker
-            .store
-            .readers(&log)
-            .iter()
-            .try_for_each(|reader| tracker.store.set_note(reader, Note::Gap, Some(&reason)))?)
+        Ok(tracker.store.mark_readers_for_recompute(&log, &reason)?)
     }
 
     /// Closes the batch that a program logged, and gives the diff. The change adds and removes so many rows.

@@ -1,4 +1,5 @@
-//! What the planner and the rules are told about the data. None of it can change a result, only a cost.
+//! What the planner and the rules are told about the data. Only `has_one_sign` must be exact: the rest can change
+//! no more than a cost.
 
 use std::collections::BTreeSet;
 

@@ -7,10 +7,14 @@ use crate::database::Transaction;
 use crate::error::{Error, Result};
 use crate::syntax::Name;
 
-/// Has a reader follow a table from its present rows on.
+/// Has a trigger follow a table from its present rows on.
 pub fn subscribe(tx: &mut Transaction, reader: &Id, name: &ObjectName, columns: &[String]) -> Result<()> {
     audit_table(tx, &reader.0, name)?;
-    Ok(tx.tracker()?.subscribe(reader, name, columns)?)
+    let mut tracker = tx.tracker()?;
+    tracker.subscribe(reader, name, columns)?;
+    // Its job must not run for a change that may not have happened.
+    let without_copy = tracker.store.table(&reader.0, name).filter(|table| tracker.store.has_no_copy(table)).cloned();
+    Ok(without_copy.map_or(Ok(()), |table| tracker.retake_copy(&table))?)
 }
 
 pub fn unsubscribe(tx: &mut Transaction, reader: &Id) -> Result<()> {

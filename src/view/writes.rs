@@ -103,7 +103,8 @@ fn write_and_log<'s>(
         }
     }
     let given = tx.given.clone();
-    let may_skip_log = settings::REFRESH_MODE.get(tx.connection)? != Mode::Incremental;
+    // An older catalog may not show all the views that would have to be recomputed.
+    let may_skip_log = !tx.has_missed_commits() && settings::REFRESH_MODE.get(tx.connection)? != Mode::Incremental;
     let written = Written { sql, given: &given, prefix: write.prefix.clone(), tables, repeatable, may_skip_log };
     let run = |tx: &mut Transaction<'s>, written: &Written<'_, 's>| {
         tx.all_or_nothing(|tx| tx.tracker()?.write(written).map_err(Error::typed_at(0)))

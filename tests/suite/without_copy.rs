@@ -8,7 +8,7 @@ const QUERY: &str = "SELECT k % 5 AS part, count(*) AS size, sum(n) AS total FRO
 const COPIES: &str = "SELECT count(*) FROM duckdb_tables() WHERE starts_with(table_name, 'openivm_snapshot_')";
 const LOGGED: &str = "SELECT count(openivm_timestamp) FROM openivm_delta_t";
 const FLOOD: &str = "UPDATE t AS own SET n = own.n + 1 WHERE k % 2 = 0";
-const SO_MANY: &str = "so many changes";
+const SO_MANY: &str = "to be worth logging";
 
 fn shop() -> Sandbox {
     Sandbox::with(&format!(
@@ -60,6 +60,7 @@ fn a_scan_without_a_copy_recomputes_once() {
     outside(&sandbox, "DELETE FROM t WHERE k = 3");
     assert_has(&outcome(&mut sandbox.command(&["status", "--db", "shop.db"])).1, "stale");
     follow(&mut sandbox.open(), "DELETE FROM t WHERE k = 4", Some("kept no copy"));
+    run(&mut sandbox.open(), "CREATE MATERIALIZED VIEW wider AS SELECT sum(unused) FROM t");
     follow(&mut sandbox.open(), FLOOD, Some(SO_MANY));
     outside(&sandbox, "DELETE FROM t WHERE k = 5");
     follow(&mut sandbox.open(), "SELECT 1", None);
@@ -85,4 +86,47 @@ fn views_on_commit_and_those_behind_them_follow_an_unlogged_write() {
     assert_equals_query(&mut session, "v", QUERY, "inside the transaction");
     run(&mut session, &format!("{FLOOD}; COMMIT"));
     assert_equals_query(&mut session, "w", "SELECT sum(n) FROM t", "after it");
+}
+
+#[test]
+fn a_transaction_that_missed_a_refresh_or_a_new_view_logs_its_write() {
+    let sandbox = shop();
+    let (mut late, mut other, total) = (sandbox.open(), sandbox.open(), "SELECT sum(n) FROM t");
+    for missed in [format!("CREATE MATERIALIZED VIEW w AS {total}"), "REFRESH ALL".to_owned()] {
+        run(&mut late, &format!("{FLOOD}; BEGIN; SELECT count(*) FROM t"));
+        run(&mut other, &missed);
+        run(&mut late, &format!("{FLOOD}; COMMIT; REFRESH ALL"));
+        assert_equals_query(&mut other, "v", QUERY, &missed);
+        assert_equals_query(&mut other, "w", total, &missed);
+    }
+}
+
+#[test]
+fn sizing_a_write_meets_no_row_that_the_write_skips() {
+    let sandbox = shop();
+    let delete = "DELETE FROM t WHERE (CASE WHEN k = 200 THEN '1' ELSE 'x' || k END)::INT = 1 AND k = 200";
+    follow(&mut sandbox.open(), delete, None);
+}
+
+#[test]
+fn a_backup_needs_no_copy_and_a_trigger_does() {
+    let sandbox = shop();
+    follow(&mut sandbox.open(), FLOOD, Some(SO_MANY));
+    sandbox.openivm(&["backup", "kept.db", "--db", "shop.db"]).assert().success();
+    let mut restored = Session::open(sandbox.path("kept.db")).unwrap();
+    follow(&mut restored, "DELETE FROM t WHERE k = 3", None);
+    assert_eq!(value(&mut restored, COPIES), "0");
+    run(&mut restored, "CREATE TRIGGER watching ON t AS 'SELECT 1'; INSERT INTO t VALUES (1, 1, 1)");
+    assert_eq!(value(&mut restored, COPIES), "1");
+}
+
+#[test]
+fn verify_does_not_vouch_for_rows_that_await_a_recompute() {
+    let sandbox = shop();
+    follow(&mut sandbox.open(), FLOOD, Some(SO_MANY));
+    let verdict = || outcome(&mut sandbox.command(&["verify", "--db", "shop.db"])).1;
+    outside(&sandbox, "CREATE TABLE other (x INT)");
+    assert_has(&verdict(), "ok");
+    outside(&sandbox, "UPDATE openivm_data_v SET size = 0");
+    assert_has(&verdict(), "not checked");
 }

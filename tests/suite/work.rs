@@ -81,7 +81,7 @@ fn new_orders_meet_their_new_lines_once() {
     let queries = [
         "SELECT shop, sum(n), count(*) FROM orders JOIN lines USING (k) GROUP BY shop",
         "SELECT name, sum(n), count(*) FROM lines JOIN orders USING (k) JOIN shops USING (shop) GROUP BY name",
-        "SELECT name, sum(n) FROM lines JOIN orders USING (k) JOIN shops USING (shop) WHERE n > 2 GROUP BY name",
+        "SELECT name, sum(n) FROM lines JOIN orders USING (k) JOIN shops USING (shop) WHERE n > 0 GROUP BY name",
         "SELECT x.shop, y.shop, count(*) FROM orders AS x JOIN orders AS y USING (k) GROUP BY ALL",
     ];
     let mut session = session(&format!(

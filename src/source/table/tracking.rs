@@ -65,8 +65,7 @@ impl Tracker<'_> {
             });
         };
         let known = self.bring_up_to_date(&known)?;
-        // The new reader may be a trigger, which needs the copy.
-        if needs_more || self.store.has_no_copy(&known) {
+        if needs_more {
             self.reshape(&known, TrackedTable { columns, ..known.clone() }, None)?;
         }
         match known.cursors.contains_key(reader) {
@@ -146,7 +145,13 @@ impl Tracker<'_> {
             "CREATE OR REPLACE TEMP TABLE {KEPT_CHANGES} AS SELECT {kept}{MULTIPLICITY}, {TIMESTAMP}, {BATCH} FROM {}",
             old.delta_table()
         ))?;
+        let last_scan = self.store.property(&old.home, Property::ScanOf(&old.key)).map(String::from);
         self.stop(old)?;
+        self.store.set_property(
+            &new.home,
+            Property::ScanOf(&new.key),
+            last_scan.filter(|_| new.capture == old.capture).as_deref(),
+        )?;
         self.start(new)?;
         self.connection.execute(&format!("INSERT INTO {delta_table} BY NAME FROM {KEPT_CHANGES}"))?;
         self.connection.execute(&format!("DROP TABLE {KEPT_CHANGES}")).map(drop)

@@ -12,27 +12,25 @@ use crate::syntax::Filter;
 
 /// Logging a row costs many times what writing it does. Past one row in so many, the views recompute anyway.
 const ROWS_PER_LOGGED: u64 = 4;
-/// DuckDB samples 2,048 rows at a time, so this is about a hundred places.
-const SAMPLED_ROWS: u64 = 200_000;
 
 fn changes_captured_column(table: &TrackedTable, filter: &Filter) -> bool {
     let is_captured = |name: &String| table.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name));
     filter.deletes || filter.assignments.iter().any(|(name, _)| is_captured(name))
 }
 
-/// Whether a sample says that the statement changes too much of a large table to be worth logging.
+/// Whether the statement changes too much of a large table to be worth logging.
 pub fn is_flood(written: &Written, table: &TrackedTable, filter: &Filter) -> DbResult<bool> {
     if written.repeatable == Repeatable::Nothing || !changes_captured_column(table, filter) {
         return Ok(false);
     }
     let Some(condition) = filter.condition.clone().map(|range| &written.sql[range]) else { return Ok(true) };
-    let (rows, percent) =
-        (aliased(table, &identifier(&filter.alias)), 100.0 * SAMPLED_ROWS as f64 / table.row_count as f64);
+    // Under a sample, DuckDB would evaluate the condition for rows that the statement skips, and might fail on them.
     let count =
-        format!("SELECT system.main.count(*) FROM {rows} TABLESAMPLE {percent:.6}% (system, 1) WHERE {condition}");
+        format!("SELECT system.main.count(*) FROM {} WHERE {condition}", aliased(table, &identifier(&filter.alias)));
     let given = written.given;
     Ok(written.binds(&count)
-        && given.connection.as_user(|_| given.one::<u64>(&count, &given.parameters))? * ROWS_PER_LOGGED > SAMPLED_ROWS)
+        && given.connection.as_user(|_| given.one::<u64>(&count, &given.parameters))? * ROWS_PER_LOGGED
+            > table.row_count)
 }
 
 /// Gives the number of changes, and what they add to the row count; `None` if it could not log them.

@@ -7,7 +7,7 @@
 use std::time::Instant;
 
 use super::BySnapshot;
-use crate::catalog::{Note, Property, TrackedTable};
+use crate::catalog::{Property, TrackedTable};
 use crate::db::{DbResult, Queryable};
 use crate::source::Tracker;
 use crate::source::table::batches::{Open, open_rows};
@@ -25,8 +25,7 @@ impl Tracker<'_> {
 
     /// For a copy that is not worth bringing up to date. No batch may be open.
     pub(super) fn drop_or_retake_copy(&mut self, table: &TrackedTable) -> DbResult<()> {
-        let drops = self.may_lose_change(table) && self.store.last_scan(table).is_none();
-        if !drops {
+        if !self.may_lose_change(table) || self.store.last_scan(table).is_some() {
             return self.retake_copy(table);
         }
         for name in BySnapshot.own_tables(table) {
@@ -35,7 +34,8 @@ impl Tracker<'_> {
         self.store.set_property(&table.home, Property::NoCopyOf(&table.key), Some("true"))
     }
 
-    fn retake_copy(&mut self, table: &TrackedTable) -> DbResult<()> {
+    /// No batch may be open.
+    pub fn retake_copy(&mut self, table: &TrackedTable) -> DbResult<()> {
         BySnapshot.start(self, table)?;
         self.store.set_property(&table.home, Property::NoCopyOf(&table.key), None)
     }
@@ -55,7 +55,7 @@ impl Tracker<'_> {
 
     /// Due after a write that was too large to log.
     pub(in super::super) fn skip_write(&mut self, table: &TrackedTable) -> DbResult<()> {
-        let reason = format!("that is cheaper than working through so many changes of {}", table.name);
+        let reason = format!("a write changed too much of {} to be worth logging", table.name);
         let present = self.lose_change(table, &reason)?;
         self.known.forget(&table.id());
         self.known.note_polled(table.id());
@@ -64,9 +64,7 @@ impl Tracker<'_> {
 
     /// Has the views recomputed, forgets the open batch, and gives the table as it is now.
     fn lose_change(&mut self, table: &TrackedTable, reason: &str) -> DbResult<TrackedTable> {
-        for reader in self.store.readers(table) {
-            self.store.set_note(&reader, Note::Gap, Some(reason))?;
-        }
+        self.store.mark_readers_for_recompute(table, reason)?;
         self.connection.execute(&format!("DELETE FROM {}", open_rows(table)))?;
         let row_count = self.connection.one(&format!("SELECT count(*) FROM {}", table.sql_name()), &[])?;
         let present = TrackedTable { row_count, ..self.latest(table) };
