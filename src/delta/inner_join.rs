@@ -128,18 +128,14 @@ impl<'a> Builder<'a> {
             for (other, factor) in others() {
                 for rows in &factor.present {
                     let (rows, keys) = (rows.clone(), probe::keys_within(&keys, &rows.column_set(), &on));
-                    joined.push(match settled {
-                        Some(settled) if settled == other && !keys.is_empty() => {
-                            let rows = old(probe::narrow(rows, temp, &keys), &factor.change);
-                            self.settle(Change::of(rows), "earlier rows that the change joins").rows
-                        }
-                        _ if settled.map_or(other > position, |settled| settled == other)
-                            && !factor.change.is_none() =>
-                        {
-                            old(probe::hint(rows, temp, &keys), &factor.change)
-                        }
-                        _ => probe::hint(rows, temp, &keys),
-                    });
+                    if settled == Some(other) && !keys.is_empty() {
+                        let rows = old(probe::narrow(rows, temp, &keys), &factor.change);
+                        joined.push(self.settle(Change::of(rows), "earlier rows that the change joins").rows);
+                        continue;
+                    }
+                    let rows = probe::hint(rows, temp, &keys);
+                    let is_old = settled.map_or(other > position, |settled| settled == other);
+                    joined.push(if is_old && !factor.change.is_none() { old(rows, &factor.change) } else { rows });
                 }
             }
             terms.push(self.multiply_in_steps(joined, on));

@@ -6,10 +6,6 @@ use crate::support::*;
 const QUERY: &str = "SELECT count(*), sum(k), bit_xor(hash(k, n, s)) FROM t";
 const ROWS: &str = "SELECT k, k % 1000 AS n, 's' || k % 7 AS s FROM range(620000) AS r(k)";
 
-fn outside(sandbox: &Sandbox, script: &str) {
-    plain_duckdb(&sandbox.path("shop.db")).execute_batch(script).unwrap();
-}
-
 fn with_view(sandbox: Sandbox, query: &str) -> Sandbox {
     run(&mut sandbox.open(), &format!("CREATE MATERIALIZED VIEW v AS {query}"));
     sandbox

@@ -14,10 +14,6 @@ fn large() -> Sandbox {
     ))
 }
 
-fn outside(sandbox: &Sandbox, script: &str) {
-    plain_duckdb(&sandbox.path("shop.db")).execute_batch(script).unwrap();
-}
-
 /// Refreshes `v` without a recompute, and gives the number of changes that it took in.
 #[track_caller]
 fn changes(session: &mut Session, query: &str) -> u64 {

@@ -121,6 +121,12 @@ pub fn plain_duckdb(path: &Path) -> duckdb::Connection {
     duckdb::Connection::open(path).unwrap()
 }
 
+/// Runs a script as another client.
+#[track_caller]
+pub fn outside(sandbox: &Sandbox, script: &str) {
+    plain_duckdb(&sandbox.path("shop.db")).execute_batch(script).unwrap();
+}
+
 /// What a script or a command printed, with its errors and notices, and whether it succeeded.
 pub fn outcome(command: &mut Command) -> (bool, String) {
     let output = command.output().unwrap();

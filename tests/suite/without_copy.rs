@@ -27,10 +27,6 @@ fn follow(session: &mut Session, write: &str, reason: Option<&str>) {
     assert_equals_query(session, "v", QUERY, write);
 }
 
-fn outside(sandbox: &Sandbox, script: &str) {
-    plain_duckdb(&sandbox.path("shop.db")).execute_batch(script).unwrap();
-}
-
 #[test]
 fn only_a_write_that_changes_much_of_what_views_use_goes_unlogged() {
     let sandbox = shop();

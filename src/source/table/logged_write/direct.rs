@@ -54,12 +54,12 @@ pub fn log(written: &Written, table: &TrackedTable, filter: &Filter) -> DbResult
         }
     }
     let condition = filter.condition.clone().map_or("true", |range| &sql[range]);
-    let batch = format!("{}, system.main.now()", table.last_batch + 1);
-    let picked = format!("SELECT {values}-1, {batch} FROM {} WHERE {condition}", aliased(table, &alias));
+    let batch_and_time = format!("{}, system.main.now()", table.last_batch + 1);
+    let picked = format!("SELECT {values}-1, {batch_and_time} FROM {} WHERE {condition}", aliased(table, &alias));
     let rows = match filter.deletes {
         true => picked,
         false => format!(
-            "WITH openivm_picked AS MATERIALIZED ({picked}) SELECT {old}-1, {batch} FROM openivm_picked UNION ALL SELECT {new}1, {batch} FROM openivm_picked"
+            "WITH openivm_picked AS MATERIALIZED ({picked}) SELECT {old}-1, {batch_and_time} FROM openivm_picked UNION ALL SELECT {new}1, {batch_and_time} FROM openivm_picked"
         ),
     };
     let insert = format!(
