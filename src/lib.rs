@@ -50,6 +50,7 @@ mod source;
 #[cfg(test)]
 mod spark_tests;
 mod takeout;
+mod upgrade;
 mod view;
 
 use openivm_compiler::{delta, ir, plan, quote, sql, standalone, syntax, threshold};

@@ -5,17 +5,18 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::databases::database_type;
-use super::layout::{INTERNAL_SCHEMA, Layout, add_guard};
+use super::layout::{INTERNAL_SCHEMA, add_guard};
 use crate::db::{Connection, DbError, DbResult, Queryable, params};
 use crate::sql::qualified;
+use super::layout::own_table;
 
 /// Covers the system tables, the JSON in them, and the tables that are kept for views and sources.
 ///
 /// `docs/architecture.md` lists what each format added. A file is upgraded when it is opened for writing.
-pub(super) const FORMAT_VERSION: u32 = 3;
+pub const FORMAT_VERSION: u32 = 3;
 
 /// The tables that stay beside the data, since they must commit with it.
-pub(super) const TABLES: [(&str, &str); 11] = [
+pub const TABLES: [(&str, &str); 11] = [
     ("openivm_properties", "name VARCHAR NOT NULL, value VARCHAR NOT NULL"),
     (
         "openivm_plans",
@@ -52,7 +53,7 @@ pub(super) const TABLES: [(&str, &str); 11] = [
 ];
 
 /// Made when a database first has something to send. See [`outgoing`](super::outgoing).
-pub(super) const OUTGOING: (&str, &str) = (
+pub const OUTGOING: (&str, &str) = (
     "openivm_outgoing",
     "destination VARCHAR NOT NULL, position BIGINT, follows VARCHAR, token VARCHAR, op VARCHAR, key VARCHAR, value VARCHAR",
 );
@@ -87,7 +88,7 @@ pub(super) const REGISTRY_TABLES: [(&str, &str); 5] = [
 ];
 
 /// The statement that creates a table of ours at `place`. A lake has no CHECK constraints.
-pub(super) fn definition((name, columns): &(&str, &str), place: &str, is_lake: bool) -> String {
+pub fn definition((name, columns): &(&str, &str), place: &str, is_lake: bool) -> String {
     let is_checked = *name == "openivm_refresh_hooks" && !is_lake;
     let check = if is_checked { " CHECK (lower(mode) IN ('before', 'after', 'replace'))" } else { "" };
     format!("CREATE TABLE IF NOT EXISTS {place} ({columns}{check})")
@@ -97,7 +98,7 @@ pub fn definitions_of_tables(home: &str, is_lake: bool) -> impl Iterator<Item = 
     let schema = format!("CREATE SCHEMA IF NOT EXISTS {}", qualified(&[home, INTERNAL_SCHEMA]));
     let tables = TABLES.iter().chain(&REGISTRY_TABLES);
     std::iter::once(schema)
-        .chain(tables.map(move |table| definition(table, &Layout::Split.table(home, table.0), is_lake)))
+        .chain(tables.map(move |table| definition(table, &own_table(home, table.0), is_lake)))
 }
 
 /// Creates the system tables of a database that has none.
@@ -112,16 +113,16 @@ pub(super) fn create_tables(connection: &Connection, home: &str) -> DbResult<()>
         .try_for_each(|statement| connection.execute(&statement).map(drop))?;
     add_guard(connection, home)?;
     let insert =
-        format!("INSERT INTO {} VALUES ('format_version', $1)", Layout::Split.table(home, "openivm_properties"));
+        format!("INSERT INTO {} VALUES ('format_version', $1)", own_table(home, "openivm_properties"));
     connection.write(&insert, &params![FORMAT_VERSION.to_string()]).map(drop)
 }
 
-/// The settings and notes that a database keeps. Fails if a newer release wrote it.
-pub(super) fn properties(connection: &Connection, home: &str, layout: Layout) -> DbResult<BTreeMap<String, String>> {
-    let query = format!("SELECT name, value FROM {}", layout.table(home, "openivm_properties"));
+/// The settings and notes that the database `home` keeps in `table`, and its format. Fails if a newer release wrote it.
+pub(super) fn properties(connection: &Connection, home: &str, table: &str) -> DbResult<(BTreeMap<String, String>, u32)> {
+    let query = format!("SELECT name, value FROM {table}");
     let properties: BTreeMap<String, String> = connection.all(&query, &[])?.into_iter().collect();
     match properties.get("format_version").and_then(|version| version.parse::<u32>().ok()) {
-        Some(1..=FORMAT_VERSION) => Ok(properties),
+        Some(version @ 1..=FORMAT_VERSION) => Ok((properties, version)),
         Some(version) if version > FORMAT_VERSION => Err(DbError::other(format!(
             "the database {home} has format version {version}, and this openivm reads up to {FORMAT_VERSION}: upgrade openivm"
         ))),
@@ -129,12 +130,12 @@ pub(super) fn properties(connection: &Connection, home: &str, layout: Layout) ->
     }
 }
 
-pub(super) fn from_json<T: serde::de::DeserializeOwned>(json: &str, what: &str) -> DbResult<T> {
+pub fn from_json<T: serde::de::DeserializeOwned>(json: &str, what: &str) -> DbResult<T> {
     let mut deserializer = serde_json::Deserializer::from_str(json);
     deserializer.disable_recursion_limit();
     T::deserialize(&mut deserializer).map_err(|error| DbError::other(format!("the stored {what} is damaged: {error}")))
 }
 
-pub(super) fn to_json(value: &impl Serialize) -> String {
+pub fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).unwrap_or_default()
 }

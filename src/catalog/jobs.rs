@@ -6,6 +6,7 @@ use super::property::Property;
 use super::store::Store;
 use super::trigger::{Run, Trigger};
 use crate::db::{DbResult, Queryable, params};
+use super::layout::own_table;
 
 const OWN_ROWS: &str = "DELETE FROM # WHERE lower(trigger_name) = lower($1)";
 
@@ -66,7 +67,7 @@ impl Store<'_> {
 
     /// Why a trigger's last run failed, if it did.
     pub fn last_run_error(&self, Trigger { home, name, .. }: &Trigger) -> DbResult<Option<String>> {
-        let runs = self.table_in(home, "openivm_trigger_runs");
+        let runs = own_table(home, "openivm_trigger_runs");
         let query =
             format!("SELECT error FROM {runs} WHERE trigger_name = $1 ORDER BY run_timestamp DESC, rowid DESC LIMIT 1");
         Ok(self.connection.first(&query, &params![name])?.flatten())

@@ -16,14 +16,6 @@ const HIDDEN_STATE: [&str; 7] = ["state_", "constants_", "sorted_", "files_", "s
 /// The cursors are the only table beside the data that is documented as a part of `main`.
 pub(super) const CURSORS: &str = "openivm_delta_tables";
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Layout {
-    /// Everything is in `main`, as in format 1. A database stays so for as long as it is only read.
-    Flat,
-    #[default]
-    Split,
-}
-
 /// Whether a table of this name belongs in [`INTERNAL_SCHEMA`].
 pub fn is_internal(name: &str) -> bool {
     let is_state = |rest: &str| HIDDEN_STATE.iter().any(|start| rest.starts_with(start));
@@ -31,38 +23,28 @@ pub fn is_internal(name: &str) -> bool {
         || (name != CURSORS && TABLES.iter().chain([&OUTGOING]).any(|(own, _)| *own == name))
 }
 
-impl Layout {
-    /// One of our tables, within its database.
-    pub fn place(self, name: &str) -> ObjectName {
-        let schema = if self == Self::Split && is_internal(name) { INTERNAL_SCHEMA } else { "main" };
-        ObjectName { catalog: None, schema: schema.to_owned(), name: name.to_owned() }
-    }
+/// One of our tables, within its database.
+pub fn own_place(name: &str) -> ObjectName {
+    let schema = if is_internal(name) { INTERNAL_SCHEMA } else { "main" };
+    ObjectName { catalog: None, schema: schema.to_owned(), name: name.to_owned() }
+}
 
-    /// One of our tables in the database `home`, as SQL.
-    pub fn table(self, home: &str, name: &str) -> String {
-        self.place(name).sql(home)
-    }
+/// One of our tables in the database `home`, as SQL.
+pub fn own_table(home: &str, name: &str) -> String {
+    own_place(name).sql(home)
 }
 
 /// An earlier release finds no views in an upgraded database. This column makes it fail to create one, which would
 /// overwrite the tables of changes.
 const GUARD_COLUMN: &str = "format_version INTEGER";
 
-pub(super) fn add_guard(connection: &Connection, home: &str) -> DbResult<()> {
+pub fn add_guard(connection: &Connection, home: &str) -> DbResult<()> {
     let cursors = qualified(&[home, "main", CURSORS]);
     connection.execute(&format!("ALTER TABLE {cursors} ADD COLUMN {GUARD_COLUMN} DEFAULT {FORMAT_VERSION}")).map(drop)
 }
 
 impl Catalog {
-    pub fn layout(&self, home: &str) -> Layout {
-        if self.flat_homes.contains(home) { Layout::Flat } else { Layout::Split }
-    }
-
-    pub fn table_in(&self, home: &str, name: &str) -> String {
-        self.layout(home).table(home, name)
-    }
-
-    /// The kind and place of all the system tables in a database, and of the views that stand for them after an upgrade.
+    /// The kind and place of all the system tables in a database, and of the views that an upgrade left for them.
     pub fn system_objects(&self, connection: &Connection, home: &str) -> DbResult<Vec<(String, ObjectName)>> {
         let query = "SELECT 'VIEW', schema_name, view_name FROM duckdb_views() WHERE database_name = $1
             UNION ALL SELECT 'TABLE', schema_name, table_name FROM duckdb_tables() WHERE database_name = $1 ORDER BY 1 DESC, 2, 3";

@@ -3,8 +3,8 @@
 use std::sync::{Arc, OnceLock};
 
 use super::databases::folder_of;
-use super::format::{from_json, properties};
-use super::layout::{CURSORS, INTERNAL_SCHEMA, Layout};
+use super::format::{FORMAT_VERSION, from_json, properties};
+use super::layout::{CURSORS, INTERNAL_SCHEMA};
 use super::property::Property;
 use super::snapshot::{Catalog, next_revision};
 use super::table::{CaptureKind, TrackedTable};
@@ -12,23 +12,30 @@ use super::trigger::Trigger;
 use super::view::{Definition, View};
 use crate::bind::ObjectName;
 use crate::db::{Connection, DbError, DbResult, FromRow, Queryable, Row, params};
+use super::layout::own_table;
+use crate::sql::qualified;
 
 impl Catalog {
     pub fn load(connection: &Connection) -> DbResult<Self> {
         let mut catalog = Self { revision: next_revision(), ..Self::default() };
         let homes = format!(
-            "SELECT database_name, bool_and(schema_name = 'main') FILTER (table_name = 'openivm_properties') FROM duckdb_tables()
+            "SELECT database_name, max(schema_name) FILTER (table_name = 'openivm_properties') FROM duckdb_tables()
              WHERE schema_name IN ('main', '{INTERNAL_SCHEMA}') AND table_name IN ('openivm_properties', '{CURSORS}') AND NOT temporary
              GROUP BY 1 ORDER BY 1"
         );
-        for (home, is_flat) in connection.all::<(String, Option<bool>)>(&homes, &[])? {
-            let Some(is_flat) = is_flat else {
+        for (home, schema) in connection.all::<(String, Option<String>)>(&homes, &[])? {
+            let Some(schema) = schema else {
                 check_has_no_views(connection, &home)?;
                 continue;
             };
-            catalog.flat_homes.extend(is_flat.then(|| home.clone()));
-            let system = SystemTables { connection, home: &home, layout: catalog.layout(&home) };
-            catalog.homes.insert(home.clone(), properties(connection, &home, system.layout)?);
+            let table = qualified(&[&home, &schema, "openivm_properties"]);
+            let (properties, version) = properties(connection, &home, &table)?;
+            if version < FORMAT_VERSION {
+                catalog.outdated.insert(home, table);
+                continue;
+            }
+            catalog.homes.insert(home.clone(), properties);
+            let system = SystemTables { connection, home: &home };
             catalog.views.extend(system.views()?);
             catalog.tables.extend(system.tracked_tables()?);
             if catalog.property(&home, Property::HasJobs).is_some() {
@@ -61,14 +68,13 @@ fn check_has_no_views(connection: &Connection, home: &str) -> DbResult<()> {
 struct SystemTables<'a> {
     connection: &'a Connection,
     home: &'a str,
-    layout: Layout,
 }
 
 impl SystemTables<'_> {
     fn read<T: FromRow>(&self, columns: &str, table: &str) -> DbResult<Vec<T>> {
         let rows = self
             .connection
-            .all(&format!("SELECT {columns} FROM {} ORDER BY 1", self.layout.table(self.home, table)), &[]);
+            .all(&format!("SELECT {columns} FROM {} ORDER BY 1", own_table(self.home, table)), &[]);
         rows.map_err(|error| error.context(format_args!("cannot read {table} of {}", self.home)))
     }
 
@@ -84,7 +90,6 @@ impl SystemTables<'_> {
                 let (home, name) = (self.home.to_owned(), ObjectName { catalog: None, schema, name });
                 Ok(Arc::new(View {
                     home,
-                    layout: self.layout,
                     key,
                     name,
                     definition,
@@ -107,7 +112,6 @@ impl SystemTables<'_> {
             let own = cursors.iter().filter(|(table, ..)| *table == key);
             Ok(TrackedTable {
                 home: self.home.to_owned(),
-                layout: self.layout,
                 cursors: own.filter_map(|(_, reader, batch)| Some((reader.clone(), (*batch)?))).collect(),
                 key,
                 capture: CaptureKind::parse(&capture).ok_or_else(unknown)?,

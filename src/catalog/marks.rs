@@ -1,8 +1,8 @@
 //! Marks: the files, or the snapshot of a lake, that a view has taken in. They commit with its refresh.
 
-use super::layout::Layout;
 use crate::bind::ObjectName;
 use crate::db::{DbResult, Queryable, Value, params};
+use super::layout::own_table;
 
 /// A file or a table, as the view last saw it.
 #[derive(Debug, Clone, PartialEq)]
@@ -16,7 +16,6 @@ pub struct Mark {
 #[derive(Clone, Copy)]
 pub struct Marks<'a> {
     pub home: &'a str,
-    pub layout: Layout,
     pub view: &'a str,
     /// Its position among the view's sources.
     pub source: usize,
@@ -24,7 +23,7 @@ pub struct Marks<'a> {
 
 impl Marks<'_> {
     fn table(&self) -> String {
-        self.layout.table(self.home, "openivm_marks")
+        own_table(self.home, "openivm_marks")
     }
 
     fn with_owner(&self, others: Vec<Value>) -> Vec<Value> {
@@ -63,7 +62,7 @@ impl Marks<'_> {
 
     /// Shows in `openivm_delta_tables` which snapshot of a lake's table the view is at.
     pub fn show_snapshot(&self, db: &impl Queryable, table: &ObjectName, snapshot: u64) -> DbResult<()> {
-        let cursors = self.layout.table(self.home, "openivm_delta_tables");
+        let cursors = own_table(self.home, "openivm_delta_tables");
         let update = format!("UPDATE {cursors} SET last_snapshot_id = $3 WHERE view_name = $1 AND table_name = $2");
         db.write(&update, &params![self.view, table.to_string(), snapshot]).map(drop)
     }

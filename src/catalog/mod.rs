@@ -2,7 +2,7 @@
 //!
 //! A [`Catalog`] is a copy of them in memory, which never changes once it is shared. A [`Store`] changes the system
 //! tables and its own copy together. Each database file has its own system tables from the moment that it has a view.
-//! Five of them are the *registry*, which people read and edit, and which can be kept elsewhere. [`Layout`] says in
+//! Five of them are the *registry*, which people read and edit, and which can be kept elsewhere. [`own_place`] says in
 //! which schema each table is.
 
 mod clock;
@@ -27,15 +27,15 @@ mod store;
 mod table;
 mod topic;
 mod trigger;
-mod upgrade;
 mod user_index;
 mod view;
 mod views;
 
 pub use clock::{Time, now, parse_time};
 pub use databases::{anchored, anchored_file, database_path, database_type, located};
+pub use format::{FORMAT_VERSION, OUTGOING, TABLES, definition, from_json, to_json};
 pub use history::{HistoryEntry, Latest, Past};
-pub use layout::{INTERNAL_SCHEMA, Layout, is_internal};
+pub use layout::{INTERNAL_SCHEMA, add_guard, is_internal, own_place, own_table};
 pub use outgoing::{Destination, Outgoing};
 pub use paused::Target;
 pub use property::{Note, Property, Seal, replace_property_values};

@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::Time;
 use super::format::{OUTGOING, definition, from_json, to_json};
-use super::layout::Layout;
 use super::property::{OUTGOING_TO, Property};
 use super::snapshot::Catalog;
 use super::store::Store;
 use crate::db::{Connection, DbResult, Queryable, Results, Scope, params};
 use crate::sql::literal;
+use super::layout::own_table;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Destination {
@@ -40,8 +40,6 @@ impl Destination {
 pub struct Outgoing {
     #[serde(skip)]
     pub home: String,
-    #[serde(skip)]
-    pub layout: Layout,
     /// Whether nothing may be sent, because this database is a backup of the one that the destination belongs to.
     #[serde(skip)]
     pub is_paused: bool,
@@ -58,8 +56,8 @@ pub struct Outgoing {
     pub failure: Option<(String, i64)>,
 }
 
-fn parsed(home: &str, layout: Layout, json: &str) -> DbResult<Outgoing> {
-    Ok(Outgoing { home: home.to_owned(), layout, ..from_json(json, "state of a delivery")? })
+fn parsed(home: &str, json: &str) -> DbResult<Outgoing> {
+    Ok(Outgoing { home: home.to_owned(), ..from_json(json, "state of a delivery")? })
 }
 
 impl Outgoing {
@@ -71,7 +69,7 @@ impl Outgoing {
 
     /// Its waiting changes, for use in FROM: `position, follows, token, op, key, value`.
     pub fn rows(&self) -> String {
-        let (table, key) = (self.layout.table(&self.home, OUTGOING.0), literal(&self.to.key()));
+        let (table, key) = (own_table(&self.home, OUTGOING.0), literal(&self.to.key()));
         format!("(SELECT * EXCLUDE (destination) FROM {table} WHERE destination = {key})")
     }
 
@@ -92,7 +90,7 @@ impl Outgoing {
 
     /// Forgets the changes up to a position. Refreshes only append, so this needs no write lock.
     pub fn forget_up_to(&self, connection: &Connection, position: u64) -> DbResult<()> {
-        let table = self.layout.table(&self.home, OUTGOING.0);
+        let table = own_table(&self.home, OUTGOING.0);
         let delete = format!("DELETE FROM {table} WHERE destination = $1 AND position <= $2");
         connection.write(&delete, &params![self.to.key(), position]).map(drop)
     }
@@ -100,9 +98,9 @@ impl Outgoing {
     /// As the connection's transaction sees it, which may be ahead of the catalog.
     pub fn reread(&self, connection: &Connection) -> DbResult<Option<Self>> {
         let query =
-            format!("SELECT value FROM {} WHERE name = $1", self.layout.table(&self.home, "openivm_properties"));
+            format!("SELECT value FROM {} WHERE name = $1", own_table(&self.home, "openivm_properties"));
         let json: Option<String> = connection.first(&query, &params![Property::OutgoingTo(&self.to.key()).key()])?;
-        json.map(|json| parsed(&self.home, self.layout, &json)).transpose()
+        json.map(|json| parsed(&self.home, &json)).transpose()
     }
 }
 
@@ -112,7 +110,7 @@ impl Catalog {
     }
 
     fn parsed_outgoing(&self, home: &str, json: &str) -> DbResult<Outgoing> {
-        let stored = parsed(home, self.layout(home), json)?;
+        let stored = parsed(home, json)?;
         Ok(Outgoing { is_paused: self.is_destination_paused(home, &stored.to), ..stored })
     }
 
@@ -132,11 +130,10 @@ impl Store<'_> {
         if let Some(known) = self.outgoing(home, to)? {
             return Ok(Outgoing { token, is_owed: true, ..known });
         }
-        self.connection.execute(&definition(&OUTGOING, &self.table_in(home, OUTGOING.0), false))?;
-        self.raise_format(home)?;
+        self.connection.execute(&definition(&OUTGOING, &own_table(home, OUTGOING.0), false))?;
         let is_paused = self.is_destination_paused(home, to);
-        let (layout, home, to) = (self.layout(home), home.to_owned(), to.clone());
-        Ok(Outgoing { home, layout, is_paused, to, position: 0, token, is_owed: true, deletes: false, failure: None })
+        let (home, to) = (home.to_owned(), to.clone());
+        Ok(Outgoing { home, is_paused, to, position: 0, token, is_owed: true, deletes: false, failure: None })
     }
 
     /// Adds a batch, and gives its changes for use in FROM. `rows` is a query for them, whose columns are a number from
@@ -147,7 +144,7 @@ impl Store<'_> {
         let insert = format!(
             "INSERT INTO {} SELECT $1::VARCHAR, $2::BIGINT + n, $3::VARCHAR, $4::VARCHAR, op, key, value
              FROM ({rows}) AS rows(n, op, key, value)",
-            self.table_in(home, OUTGOING.0)
+            own_table(home, OUTGOING.0)
         );
         let added = scope.write(&insert, &params![to.key(), next.position, follows, &next.token])?;
         let batch = format!("(FROM {} WHERE position > {})", next.rows(), next.position);

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::format::{FORMAT_VERSION, from_json, to_json};
-use super::layout::Layout;
+use super::format::{from_json, to_json};
 use super::snapshot::Catalog;
 use crate::bind::ObjectName;
 use crate::db::{Connection, DbResult, Queryable, params};
 use crate::sql::qualified;
+use super::layout::own_table;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Property<'a> {
@@ -18,8 +18,6 @@ pub enum Property<'a> {
     ScanOf(&'a str),
     /// Set while the tracked table with this key is captured by snapshot, but has no copy.
     NoCopyOf(&'a str),
-    /// Set once the view behind the tracked table with this key has closed a batch itself, and so has none open.
-    ClosesAtOnce(&'a str),
     /// See [`Seal`].
     Seal,
     /// The capture of newly tracked tables.
@@ -97,13 +95,12 @@ pub(super) const OUTGOING_TO: &str = "outgoing to ";
 pub(super) const PAUSED_TARGET: &str = "paused publishing to ";
 
 impl Property<'_> {
-    pub(super) fn key(self) -> String {
+    pub fn key(self) -> String {
         let table = |name: &ObjectName| qualified(&[&name.schema, &name.name]).to_ascii_lowercase();
         match self {
             Self::FormatVersion => "format_version".to_owned(),
             Self::ScanOf(table) => format!("scan of {table}"),
             Self::NoCopyOf(table) => format!("no copy of {table}"),
-            Self::ClosesAtOnce(table) => format!("closed batches of {table}"),
             Self::Seal => "seal".to_owned(),
             Self::DefaultCapture => "capture".to_owned(),
             Self::CaptureOf(name) => format!("capture of {}", table(name)),
@@ -119,12 +116,6 @@ impl Property<'_> {
             Self::HasJobs => "has_jobs".to_owned(),
             Self::ToldOfTriggers => "told_of_triggers".to_owned(),
         }
-    }
-}
-
-impl Catalog {
-    pub fn has_current_format(&self, home: &str) -> bool {
-        self.property(home, Property::FormatVersion) == Some(&FORMAT_VERSION.to_string())
     }
 }
 
@@ -146,7 +137,7 @@ impl Seal {
     /// Stores it in the caller's transaction.
     pub fn write(&self, connection: &Connection, home: &str) -> DbResult<()> {
         let (table, row) =
-            (Layout::Split.table(home, "openivm_properties"), params![Property::Seal.key(), to_json(self)]);
+            (own_table(home, "openivm_properties"), params![Property::Seal.key(), to_json(self)]);
         connection.write(&format!("DELETE FROM {table} WHERE name = $1"), &row)?;
         connection.write(&format!("INSERT INTO {table} VALUES ($1, $2)"), &row).map(drop)
     }
@@ -155,10 +146,10 @@ impl Seal {
 /// For a database that is about to close, whose catalog no one reads any more.
 pub fn replace_property_values(
     connection: &Connection,
-    (home, layout): (&str, Layout),
+    home: &str,
     old: &str,
     new: &str,
 ) -> DbResult<()> {
-    let update = format!("UPDATE {} SET value = $2 WHERE value = $1", layout.table(home, "openivm_properties"));
+    let update = format!("UPDATE {} SET value = $2 WHERE value = $1", own_table(home, "openivm_properties"));
     connection.write(&update, &params![old, new]).map(drop)
 }

@@ -123,7 +123,6 @@ impl Store<'_> {
             return Ok(());
         }
         let Schedule { interval, ref cron, on, paused, next, effective_interval, failures } = schedule;
-        on.iter().try_for_each(|_| self.raise_format(&view.home))?;
         self.set_note(view, Note::RefreshOn, on.map(Occasion::word))?;
         let values = params![&view.key, interval, cron.as_ref(), paused, next, effective_interval, failures];
         let assignments = list((2..).zip(Schedule::COLUMNS), |(n, column)| format!("{column} = ${n}"));

@@ -1,6 +1,6 @@
 //! The views, tracked tables and triggers of all attached databases, at one moment.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -29,8 +29,8 @@ pub struct Catalog {
     pub revision: u64,
     /// The databases that have system tables, with their properties.
     pub(super) homes: BTreeMap<String, BTreeMap<String, String>>,
-    /// Those of them whose [`Layout`](super::Layout) is flat.
-    pub(super) flat_homes: BTreeSet<String>,
+    /// The databases of an older format, each with its table of properties. Nothing else of them is read.
+    pub outdated: BTreeMap<String, String>,
     pub views: Vec<Arc<View>>,
     /// Made when first needed, and anew after any change of `views`.
     pub(super) index: Arc<OnceLock<Index>>,

@@ -14,7 +14,8 @@ use super::snapshot::{Catalog, next_revision};
 use super::table::TrackedTable;
 use super::view::{Id, View};
 use crate::bind::ObjectName;
-use crate::db::{Connection, DbResult, Planning, Queryable, Value, params};
+use crate::db::{Connection, DbError, DbResult, Planning, Queryable, Value, params};
+use super::layout::own_table;
 
 /// It works inside the caller's transaction. The catalog is copied before its first change if others still read it.
 pub struct Store<'a> {
@@ -44,28 +45,28 @@ impl<'a> Store<'a> {
 
     /// Runs a statement in which `#` stands for one of the system tables beside the data.
     pub(super) fn write(&self, home: &str, table: &str, statement: &str, parameters: &[Value]) -> DbResult<()> {
-        self.connection.write(&statement.replace('#', &self.table_in(home, table)), parameters).map(drop)
+        self.connection.write(&statement.replace('#', &own_table(home, table)), parameters).map(drop)
     }
 
     /// The same for a statement of every refresh.
     fn write_often(&self, home: &str, table: &str, statement: &str, parameters: &[Value]) -> DbResult<()> {
-        let statement = statement.replace('#', &self.table_in(home, table));
+        let statement = statement.replace('#', &own_table(home, table));
         self.connection.repeated(Planning::Once).write(&statement, parameters).map(drop)
     }
 
     /// Gives a database system tables, unless it has them.
     pub fn prepare_home(&mut self, home: &str) -> DbResult<()> {
+        if self.outdated.contains_key(home) {
+            return Err(DbError::other(format!(
+                "the database {home} has an older format: attach it again outside a transaction, which upgrades it"
+            )));
+        }
         if !self.homes.contains_key(home) {
             create_tables(self.connection, home)?;
             let format = (Property::FormatVersion.key(), FORMAT_VERSION.to_string());
             self.edit().homes.insert(home.to_owned(), BTreeMap::from([format]));
         }
         Ok(())
-    }
-
-    /// Due before anything is written that an earlier release would misread.
-    pub fn raise_format(&mut self, home: &str) -> DbResult<()> {
-        self.set_property(home, Property::FormatVersion, Some(&FORMAT_VERSION.to_string()))
     }
 
     pub fn record_scan(&mut self, table: &TrackedTable, duration: Duration) -> DbResult<()> {
@@ -118,7 +119,7 @@ impl<'a> Store<'a> {
             self.write(&table.home, system, "DELETE FROM # WHERE table_name = $1", &params![&table.key])?;
         }
         self.edit().tables.retain(|known| known.id() != table.id());
-        [Property::ScanOf, Property::NoCopyOf, Property::ClosesAtOnce]
+        [Property::ScanOf, Property::NoCopyOf]
             .iter()
             .try_for_each(|of| self.set_property(&table.home, of(&table.key), None))
     }

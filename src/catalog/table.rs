@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Id, Layout};
+use super::Id;
 use crate::bind::{ObjectName, TableColumn};
+use super::layout::own_table;
 
 /// How a table's changes are found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,7 +34,6 @@ impl CaptureKind {
 pub struct TrackedTable {
     /// The database of the views that read it.
     pub home: String,
-    pub layout: Layout,
     /// The name of its table of pending changes.
     pub key: String,
     pub name: ObjectName,
@@ -63,7 +63,7 @@ impl TrackedTable {
 
     /// One of our tables in its database, as SQL.
     pub fn own_table(&self, name: &str) -> String {
-        self.layout.table(&self.home, name)
+        own_table(&self.home, name)
     }
 
     pub fn slowest_cursor(&self) -> u64 {

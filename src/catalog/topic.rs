@@ -31,7 +31,7 @@ pub struct Topic {
     pub has_table: bool,
     /// As Kafka knows it.
     pub name: String,
-    /// The topic that the offsets are of. A table of format 2 learns it when it next reads.
+    /// The topic that the offsets are of. A table that lacks it learns it when it next reads.
     pub id: Option<TopicId>,
     pub envelope: Envelope,
     /// Takes the records that do not fit, which otherwise stop the reading.
@@ -42,7 +42,6 @@ pub struct Topic {
     #[serde(default)]
     pub column_units: BTreeMap<String, f64>,
     /// Whether Debezium's decimals are in base64 or in digits, where no schema says. `None` tells by each value.
-    #[serde(default = "digits_of_format_2")]
     pub decimals_in_base64: Option<bool>,
     /// Whether reading goes on after records that were deleted unread.
     pub skips_lost: bool,
@@ -53,10 +52,6 @@ pub struct Topic {
     /// Whether the table may have rows whose tombstones Kafka removed before they were read.
     #[serde(default)]
     pub may_lack_tombstones: bool,
-}
-
-fn digits_of_format_2() -> Option<bool> {
-    Some(false)
 }
 
 impl Topic {
@@ -110,8 +105,7 @@ impl Catalog {
 impl Store<'_> {
     /// `None` forgets it.
     pub fn set_cluster(&mut self, home: &str, schema: &str, cluster: Option<&Cluster>) -> DbResult<()> {
-        self.set_property(home, Property::ClusterOf(schema), cluster.map(to_json).as_deref())?;
-        self.raise_format(home)
+        self.set_property(home, Property::ClusterOf(schema), cluster.map(to_json).as_deref())
     }
 
     /// Changes what is known of the topic behind a table, whichever tables share it.

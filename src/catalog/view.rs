@@ -6,13 +6,14 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 
 use super::format::{from_json, to_json};
-use super::layout::{INTERNAL_SCHEMA, Layout};
+use super::layout::{INTERNAL_SCHEMA};
 use super::snapshot::next_revision;
 use crate::bind::{FileScan, Inputs, ObjectName, Pin};
 use crate::db::{Author, DbResult};
 use crate::ir::{SharedId, Table};
 use crate::plan::{Digest, Plan, RefreshType, Rule};
 use crate::sql::{self, identifier, list, qualified};
+use super::layout::own_table;
 
 /// A database, and a key in it: that of a tracked table, or of a view or trigger that holds cursors.
 pub type Id = (String, String);
@@ -24,7 +25,6 @@ pub const NO_DATA: &str = "it was left WITH NO DATA";
 pub struct View {
     /// The database that holds it.
     pub home: String,
-    pub layout: Layout,
     /// Unique in that database; its tables are named after it.
     pub key: String,
     pub name: ObjectName,
@@ -162,7 +162,7 @@ impl Definition {
 
 impl View {
     pub fn new(
-        (home, layout): (&str, Layout),
+        home: &str,
         key: &str,
         name: ObjectName,
         definition: Definition,
@@ -172,7 +172,6 @@ impl View {
         let plan = Arc::new(plan);
         let mut view = Self {
             home,
-            layout,
             key,
             name,
             definition,
@@ -287,12 +286,7 @@ impl View {
 
     /// One of our tables in its database, as SQL.
     pub fn own_table(&self, name: &str) -> String {
-        self.layout.table(&self.home, name)
-    }
-
-    /// Its database, with the layout of that.
-    pub fn site(&self) -> (&str, Layout) {
-        (&self.home, self.layout)
+        own_table(&self.home, name)
     }
 
     /// The body of the plain view. It names no database, so that it survives a rename of the file.

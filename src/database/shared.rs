@@ -12,11 +12,12 @@ use super::seal::DatabaseFile;
 use super::torn::{refuse_torn_block, repair_torn_block, with_log};
 use super::transaction::with_stack;
 use crate::bind::Inputs;
-use crate::catalog::{CaptureKind, Catalog, Id, Layout, TrackedTable, database_path, replace_property_values};
+use crate::catalog::{CaptureKind, Catalog, Id, TrackedTable, database_path, replace_property_values};
 use crate::db::{Connection, DbResult, Instance, Queryable, Scratch, SpareScratch};
 use crate::error::{Error, Notice, Result};
 use crate::settings;
 use crate::sql::identifier;
+use crate::upgrade::{UpgradedCopy, upgrade};
 
 /// A file's lock does not keep out its own process, so a second opening must share the first one's instance.
 static OPEN_FILES: Mutex<Vec<(PathBuf, Weak<Shared>)>> = Mutex::new(Vec::new());
@@ -43,7 +44,7 @@ pub struct Shared {
     /// Tells this opening from every other one.
     pub opening: String,
     /// The databases in which an index changed.
-    changed_indexes: Mutex<BTreeMap<String, Layout>>,
+    changed_indexes: Mutex<BTreeSet<String>>,
     pub(super) used_space: Mutex<UsedSpace>,
     pub(super) write_lock: Arc<WriteLock>,
     pub(super) company: super::company::Company,
@@ -65,6 +66,10 @@ pub struct Shared {
     pub remotes: super::remotes::Remotes,
     /// What opening the file did that its user should know.
     opening_notices: Mutex<Vec<Notice>>,
+    /// For the read-only files of an older format.
+    pub upgraded_copies: Mutex<Vec<UpgradedCopy>>,
+    /// Keeps the lock on the opened file, if that is read through such a copy.
+    original: Option<Arc<Instance>>,
     /// It is dropped last.
     file: Option<DatabaseFile>,
 }
@@ -115,21 +120,27 @@ impl Database {
     }
 
     fn start(instance: Instance, path: Option<&Path>, read_only: bool, options: &[(String, String)]) -> Result<Self> {
-        let instance = Arc::new(instance);
-        let connection = Connection::new(&instance)?;
-        settings::register(&connection)?;
-        connection.avoid_row_id_joins()?;
+        let file = |path: &Path| {
+            DatabaseFile::open(path, read_only).map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))
+        };
+        let (file, mut instance) = (path.map(file).transpose()?, Arc::new(instance));
         // This refuses a file that a newer release wrote, before anything can write to it.
-        let mut catalog = with_stack(|| Catalog::load(&connection))?;
-        if catalog.upgrade(&connection)? {
-            catalog = with_stack(|| Catalog::load(&connection))?;
+        let (mut connection, mut catalog) = first_connection(&instance)?;
+        let (mut original, mut copies) = (None, Vec::new());
+        if let Some(((home, properties), (file, path))) = catalog.outdated.pop_first().zip(file.as_ref().zip(path)) {
+            if read_only {
+                let open = |copy: &str| Ok(Instance::open(copy, true, options)?);
+                let (copy, upgraded) = UpgradedCopy::open(&file.file, path, open)?;
+                copies.push(copy);
+                original = Some(std::mem::replace(&mut instance, Arc::new(upgraded)));
+                (connection, catalog) = first_connection(&instance)?;
+            } else {
+                upgrade(&connection, &home, &properties)?;
+                catalog = with_stack(|| Catalog::load(&connection))?;
+            }
         }
         let (opening, name): (String, String) = connection
             .as_user(|user| user.one("SELECT system.main.uuid()::VARCHAR, system.main.current_database()", &[]))?;
-        let file = path
-            .map(|path| DatabaseFile::open(path, read_only))
-            .transpose()
-            .map_err(|error| Error::new(format!("cannot read {name}: {error}")))?;
         let mut latest = Snapshot::default();
         for key in file.iter().flat_map(|file| file.sealed_tables(&catalog, &name)) {
             Arc::make_mut(&mut latest.caches.findings).tables.note_polled((name.clone(), key));
@@ -155,6 +166,8 @@ impl Database {
             delivery: Mutex::default(),
             remotes: Default::default(),
             opening_notices: Mutex::default(),
+            upgraded_copies: Mutex::new(copies),
+            original,
         };
         // A log is left only by a process that was killed. Unlike the checkpoint on closing, this one keeps its
         // entries for the user's own indexes.
@@ -163,6 +176,13 @@ impl Database {
         }
         Ok(Self(Arc::new(shared)))
     }
+}
+
+fn first_connection(instance: &Arc<Instance>) -> DbResult<(Connection, Catalog)> {
+    let connection = Connection::new(instance)?;
+    settings::register(&connection)?;
+    connection.avoid_row_id_joins()?;
+    with_stack(|| Catalog::load(&connection)).map(|catalog| (connection, catalog))
 }
 
 impl Shared {
@@ -191,14 +211,19 @@ impl Shared {
         self.file.as_ref().map(|opened| &opened.file)
     }
 
-    pub fn checkpoint_on_close(&self, (home, layout): (&str, Layout)) {
-        locked(&self.changed_indexes).insert(home.to_owned(), layout);
+    /// The same, if DuckDB reads its blocks and not those of a copy.
+    pub fn file_in_use(&self) -> Option<&std::fs::File> {
+        self.file().filter(|_| self.original.is_none())
     }
 
-    fn note_indexes_checkpointed(&self, home: &str, layout: Layout) -> DbResult<()> {
+    pub fn checkpoint_on_close(&self, home: &str) {
+        locked(&self.changed_indexes).insert(home.to_owned());
+    }
+
+    fn note_indexes_checkpointed(&self, home: &str) -> DbResult<()> {
         let connection = Connection::new(&self.instance)?;
         connection.execute(&format!("CHECKPOINT {}", identifier(home)))?;
-        replace_property_values(&connection, (home, layout), &self.opening, CHECKPOINTED)
+        replace_property_values(&connection, home, &self.opening, CHECKPOINTED)
     }
 
     /// The size of the write-ahead log.
@@ -227,9 +252,9 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        for (home, layout) in locked(&self.changed_indexes).iter() {
+        for home in locked(&self.changed_indexes).iter() {
             // After a failure the indexes are built again, which costs only time.
-            self.note_indexes_checkpointed(home, *layout).ok();
+            self.note_indexes_checkpointed(home).ok();
         }
         // Without a seal the tables are scanned. After a panic, what is known of them may be behind.
         if !std::thread::panicking() {

@@ -139,7 +139,7 @@ impl<'s> Transaction<'s> {
             Store::new(connection, loaded(catalog, connection)?, remote),
             &mut Arc::make_mut(&mut caches.findings).tables,
         );
-        Ok(Tracker { connection, file: self.database.file(), store, known, notices, instant: *instant, backlogs })
+        Ok(Tracker { connection, file: self.database.file_in_use(), store, known, notices, instant: *instant, backlogs })
     }
 
     pub fn caches(&mut self) -> &mut Caches {

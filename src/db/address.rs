@@ -171,7 +171,7 @@ impl Address {
         format!("postgres:{}", as_keywords(place_of(&self.config).into_iter().chain(self.others.clone())))
     }
 
-    /// Whether `stored` is this address. Format 1 stored only the server, the database and the user.
+    /// Whether `stored` is this address, with its options or with only its server, database and user.
     pub fn is_stored_as(&self, stored: &str) -> bool {
         stored == self.without_password() || stored == format!("postgres:{}", as_keywords(place_of(&self.config)))
     }

@@ -62,7 +62,7 @@ pub fn explain_create(tx: &mut Transaction, sql: &str, create: CreateView, with_
     let compiled = translated(tx, sql, create, |tx, sql, create| compile_new(tx, sql, create, &place[0]))?;
     let name = ObjectName::at(&place[0], &place);
     let key = free_key(tx, &place[0], &name, None)?;
-    let view = new_view((&place[0], tx.catalog()?.layout(&place[0])), &key, name, compiled.definition, compiled.plan);
+    let view = new_view(&place[0], &key, name, compiled.definition, compiled.plan);
     Ok(Explanation { provisions: provisions(tx, &view)?, ..describe(tx, &view, with_sql)? })
 }
 

@@ -102,7 +102,7 @@ pub fn export(tx: &mut Transaction, name: &str, facts: &Facts) -> Result<Exporte
             whole.definition.stores_constants_in_rows = true;
             let anew = (!is_fit).then(|| recompile(tx, &whole, None)).transpose()?;
             let anew = anew.map(|compiled| {
-                new_view(view.site(), &view.key, view.name.clone(), compiled.definition, compiled.plan)
+                new_view(&view.home, &view.key, view.name.clone(), compiled.definition, compiled.plan)
             });
             export_view(tx, anew.as_ref().unwrap_or(&view), target, has_feed)
         });

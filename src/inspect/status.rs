@@ -15,6 +15,7 @@ use crate::source::topic::Backlogs;
 use crate::sql::identifier;
 use crate::view::topics::{backlog, topics_of};
 use crate::view::{Freshness, cascading, freshness, in_order, outgoing_of, with_attachments};
+use crate::catalog::own_place;
 
 #[derive(Debug, Clone)]
 pub struct Status {
@@ -157,7 +158,7 @@ fn sizes(tx: &mut Transaction, views: &[Arc<View>]) -> Result<Vec<Option<[u64; 2
         let (plan, tables) = (view.plan()?, &view.definition.state_tables);
         let (root, first) = (view.state_name(&plan, plan.root().id), counts.len());
         for name in tables {
-            if !tx.exists(&view.home, &view.layout.place(name))? {
+            if !tx.exists(&view.home, &own_place(name))? {
                 counts.truncate(first);
                 break;
             }

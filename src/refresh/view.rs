@@ -119,7 +119,7 @@ pub fn rebuild(
         recompile(tx, view, unsupported).map_err(|error| error.context(format_args!("it is broken ({reason})")))?;
     refuse_cycle(
         tx,
-        &new_view(view.site(), &view.key, view.name.clone(), compiled.definition.clone(), compiled.plan.clone()),
+        &new_view(&view.home, &view.key, view.name.clone(), compiled.definition.clone(), compiled.plan.clone()),
     )?;
     let record = |tx: &mut Transaction, view: &View, done: &Done| {
         record(tx, view, done, Method::Full, Some(&reason), 0, started).map(drop)

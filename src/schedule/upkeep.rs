@@ -140,7 +140,6 @@ fn leave_to_recompute(tx: &mut Transaction, view: &View, table: &TrackedTable) -
             let source = tracker.latest(source);
             tracker.bring_up_to_date(&source)?;
         }
-        tracker.store.raise_format(&view.home)?;
         if tracker.store.note(view, Note::Gap).is_none() {
             tracker.store.set_note(view, Note::Gap, Some(&reason))?;
         }

@@ -1,7 +1,6 @@
 //! The library's face. A session routes statements to the modules that run them, and returns values. It never prints.
 
 mod catch_up;
-mod former_names;
 mod library;
 mod outcome;
 mod route;

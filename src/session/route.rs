@@ -1,7 +1,6 @@
 //! Sends a statement to the code that runs it.
 
 use super::catch_up::catch_up;
-use super::former_names::with_internal_schema;
 use super::outcome::{Outcome, discard};
 use super::set::set;
 use super::views::{change_index, change_view, create_view, refresh};
@@ -26,10 +25,11 @@ use crate::view::{
     Changed, Wrote, change_schema, check_before_commit, drop_view, move_registry, prepare, schedule_for, set_capture,
     translated, warn_of_stale_views, without_passwords, write,
 };
+use crate::upgrade::upgrade_attached;
 
 /// Runs one statement.
 pub fn run<'s>(tx: &mut Transaction<'s>, sql: &str) -> Result<Outcome<'s>> {
-    for expand in [with_exported_rows, with_pipeline_tables, with_internal_schema] {
+    for expand in [with_exported_rows, with_pipeline_tables] {
         if let Some(expanded) = expand(tx, sql)? {
             return run(tx, &expanded).map_err(Error::without_position);
         }
@@ -195,15 +195,6 @@ fn change_environment<'s>(tx: &mut Transaction<'s>, sql: &str) -> Result<Outcome
     let results = tx.run_as_typed(sql)?;
     tx.connection.avoid_row_id_joins()?;
     Outcome::of(results)
-}
-
-/// A database that cannot be read, or is attached inside a transaction, keeps its layout.
-fn upgrade_attached(tx: &mut Transaction) -> Result<()> {
-    let (connection, is_free) = (tx.connection, !tx.in_transaction());
-    if is_free && tx.catalog().map_or(Ok(false), |catalog| catalog.upgrade(connection))? {
-        tx.forget_catalog();
-    }
-    Ok(())
 }
 
 fn changed(changed: Changed) -> Result<Outcome> {

@@ -19,7 +19,7 @@ impl Follower<'_> {
         let (definition, used) = (&view.definition, &view.definition.sources[position]);
         let all = definition.inputs.table(&used.name).into_iter().flat_map(|table| &table.columns);
         let columns = all.filter(|column| used.columns.contains(&column.name)).cloned().collect();
-        Follower { marks: Marks { home: &view.home, layout: view.layout, view: &view.key, source: position }, columns }
+        Follower { marks: Marks { home: &view.home, view: &view.key, source: position }, columns }
     }
 
     /// `value AS name, ` for each column, under its name in a table of changes.

@@ -7,7 +7,7 @@ mod files;
 mod follower;
 mod lake;
 mod pinned;
-mod table;
+pub mod table;
 pub mod topic;
 
 pub use clock::{Tick, instant, present_instant, recorded_instant};

@@ -1,34 +1,16 @@
 //! Copies the files of a database that is open read-only, and that no process can therefore write.
 
-use std::fs::File;
-use std::io::{self, Seek};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tempfile::{TempDir, TempPath};
 
-use crate::catalog::{Catalog, Property, Remote, Store, Target, database_path};
-use crate::database::{Transaction, with_stack};
-use crate::db::{Connection, Instance, Queryable};
+use crate::catalog::{Catalog, Property, Target, database_path, own_table};
+use crate::database::{LOGS, Transaction, copy_with_logs, with_stack, with_suffix};
+use crate::db::{Connection, Instance, Queryable, params};
 use crate::error::{Error, Result};
 use crate::view::catalogs_of;
-
-/// What DuckDB adds to a database's name for its logs. The second has the commits that were made during a checkpoint.
-const LOGS: [&str; 2] = [".wal", ".wal.checkpoint"];
-
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
-    let mut text = path.as_os_str().to_owned();
-    text.push(suffix);
-    text.into()
-}
-
-fn copy_file(mut from: &File, to: &Path) -> io::Result<()> {
-    let mode = from.metadata()?.permissions().mode();
-    let mut copy = File::options().write(true).create_new(true).mode(mode | 0o200).open(to)?;
-    io::copy(&mut from, &mut copy)?;
-    copy.sync_all()
-}
 
 fn cannot_write(target: &Path, error: &io::Error) -> Error {
     let cause = match error.kind() {
@@ -48,7 +30,7 @@ pub struct Draft {
 impl Draft {
     /// Copies the file, and the logs that a killed process left.
     pub fn copy(tx: &mut Transaction, target: &Path) -> Result<Self> {
-        let (Some(mut file), Some(source)) = (tx.database.file(), database_path(tx.connection, &tx.database.name)?)
+        let (Some(file), Some(source)) = (tx.database.file(), database_path(tx.connection, &tx.database.name)?)
         else {
             return Err(Error::new("a database in memory cannot be backed up"));
         };
@@ -57,18 +39,11 @@ impl Draft {
             return Err(Error::new(format!("{} already exists", taken.display()))
                 .with_hint("a backup overwrites nothing: name a new file"));
         }
-        let mut copy_all = || {
+        let copy_all = || {
             let beside = std::path::absolute(target)?.parent().map(Path::to_owned).unwrap_or_default();
             let folder = tempfile::Builder::new().prefix(".openivm-").tempdir_in(beside)?;
             let path = folder.path().join(target.file_name().unwrap_or_default());
-            for suffix in LOGS {
-                match File::open(with_suffix(source.as_ref(), suffix)) {
-                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                    log => copy_file(&log?, &with_suffix(&path, suffix))?,
-                }
-            }
-            // Opening the file again would give up this process's lock on it.
-            file.rewind().and_then(|()| copy_file(file, &path))?;
+            copy_with_logs(file, source.as_ref(), &path)?;
             Ok(Self { path, target: target.to_owned(), _folder: folder })
         };
         copy_all().map_err(|error| cannot_write(target, &error))
@@ -78,9 +53,12 @@ impl Draft {
     pub fn pause(&self, targets: &[Target]) -> Result<()> {
         let connection = Connection::new(&Arc::new(Instance::open(&self.path.to_string_lossy(), false, &[])?))?;
         let home: String = connection.as_user(|user| user.one("SELECT system.main.current_database()", &[]))?;
-        let (mut catalog, mut remote) = (Arc::new(with_stack(|| Catalog::load(&connection))?), Remote::default());
-        let mut store = Store::new(&connection, &mut catalog, &mut remote);
-        targets.iter().try_for_each(|target| store.set_paused(&home, target, true))?;
+        let outdated = with_stack(|| Catalog::load(&connection))?.outdated.remove(&home);
+        let properties = outdated.unwrap_or_else(|| own_table(&home, "openivm_properties"));
+        for Target(target) in targets {
+            let insert = format!("INSERT INTO {properties} SELECT $1, $2 WHERE $1 NOT IN (SELECT name FROM {properties})");
+            connection.write(&insert, &params![Property::Paused(target).key(), target])?;
+        }
         // The checkpoint on closing would lose what a copied log has for the user's indexes.
         Ok(connection.as_user(|user| user.execute("CHECKPOINT")).map(drop)?)
     }
@@ -105,13 +83,8 @@ impl Draft {
     }
 }
 
-/// The keys of the tracked tables that have no snapshot copy, and no change that is not logged. A file of an
-/// older format has none: to note them in its backup would upgrade that.
+/// The keys of the tracked tables that have no snapshot copy, and no change that is not logged.
 pub fn unchanged_without_copy(tx: &mut Transaction) -> Result<Vec<String>> {
-    let home = tx.database.name.clone();
-    if !tx.catalog()?.has_current_format(&home) {
-        return Ok(Vec::new());
-    }
     let tracker = tx.tracker()?;
     let tables = tracker.store.tables.iter();
     let unchanged = tables.filter(|table| tracker.store.has_no_copy(table) && tracker.is_all_logged(table));

@@ -10,6 +10,7 @@ use crate::refresh::{Attempt, RefreshOptions, refresh_in_order};
 use crate::settings::Cascade;
 use crate::sql::qualified;
 use crate::view::{Comments, drop_alone, in_order, is_displaced, outgoing_of, remove_trigger};
+use crate::catalog::own_place;
 
 /// Without `names`, nothing of ours stays. All of it happens in one transaction, after a last refresh.
 pub fn eject(tx: &mut Transaction, names: &[String], is_dry_run: bool) -> Result<Vec<Action>> {
@@ -73,11 +74,11 @@ fn what_goes(
     actions.extend(triggers.map(|trigger| action(trigger.name.clone(), "dropped", "trigger")));
     let mut tables = Vec::new();
     for view in views.iter().filter(|view| !view.has_no_data()) {
-        tables.extend(view.definition.state_tables.iter().map(|name| view.layout.place(name)));
+        tables.extend(view.definition.state_tables.iter().map(|name| own_place(name)));
     }
     for table in &catalog.tables {
         let is_ejected = |reader: &String| views.iter().any(|view| (&view.home, &view.key) == (&table.home, reader));
-        tables.extend(goes(&table.home, table.cursors.keys().all(is_ejected)).then(|| table.layout.place(&table.key)));
+        tables.extend(goes(&table.home, table.cursors.keys().all(is_ejected)).then(|| own_place(&table.key)));
     }
     if let Some(home) = home {
         actions.extend(catalog.templates_in(home).map(|(name, _)| action(name.clone(), "dropped", "job template")));

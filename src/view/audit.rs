@@ -17,6 +17,7 @@ use crate::database::Transaction;
 use crate::db::{Author, Connection, library_version};
 use crate::error::{Error, Result};
 use crate::source;
+use crate::catalog::own_place;
 
 /// Audits the table of this name, if it is tracked.
 pub fn audit_table(tx: &mut Transaction, home: &str, name: &ObjectName) -> Result<()> {
@@ -180,7 +181,7 @@ fn damage(tx: &mut Transaction, view: &View) -> Result<Option<String>> {
             library_version()
         )));
     }
-    let own_tables = definition.state_tables.iter().map(|table| view.layout.place(table));
+    let own_tables = definition.state_tables.iter().map(|table| own_place(table));
     let read: Vec<ObjectName> = source::all(view).filter_map(|source| source.table().cloned()).collect();
     for name in own_tables.chain([view.name.clone()]).chain(view.sink()).chain(read) {
         if !tx.exists(&view.home, &name)? {

@@ -64,10 +64,9 @@ pub fn build_or_fall_back(
 /// Gives the view that `draft` names a new plan, and builds its state from its sources' present rows.
 fn build(tx: &mut Transaction, draft: &View, compiled: Compiled, detail: Detail) -> Result<(Arc<View>, Done)> {
     let Compiled { definition, plan, label, reuse } = compiled;
-    let mut view = new_view(draft.site(), &draft.key, draft.name.clone(), definition, plan);
+    let mut view = new_view(&draft.home, &draft.key, draft.name.clone(), definition, plan);
     let previous = tx.catalog()?.current(draft);
     tx.store()?.prepare_home(&view.home)?;
-    tx.store()?.raise_format(&view.home)?;
     [Note::Gap, Note::LoadMillis, Note::FirstFiles, Note::ConstantsOwed]
         .into_iter()
         .try_for_each(|note| tx.set_note(&view, note, None))?;

@@ -7,7 +7,7 @@ use super::statistics::is_own_index;
 use crate::bind::{
     Binder, Inputs, ObjectName, Pin, StandsFor, TableColumn, TableCopy, Unsupported, columns_of, mentions_unstable,
 };
-use crate::catalog::{Definition, Follow, Layout, SourceUse, View, database_type};
+use crate::catalog::{Definition, Follow, SourceUse, View, database_type};
 use crate::database::{Transaction, locked, search_path_of};
 use crate::db::{Author, DbError, DbResult, ErrorClass, Queryable, SpareScratch, library_version, params};
 use crate::error::{Error, Result};
@@ -30,8 +30,8 @@ pub struct Compiled {
 }
 
 /// A view that is not stored yet.
-pub fn new_view(site: (&str, Layout), key: &str, name: ObjectName, definition: Definition, plan: Plan) -> View {
-    let mut view = View::new(site, key, name, definition, plan);
+pub fn new_view(home: &str, key: &str, name: ObjectName, definition: Definition, plan: Plan) -> View {
+    let mut view = View::new(home, key, name, definition, plan);
     let copies: Vec<String> = source::followed(&view).iter().filter_map(|source| source.state_table()).collect();
     view.definition.state_tables.extend(copies);
     view

@@ -70,7 +70,7 @@ pub fn define_view(
     place_registry_of_first_view(tx, home)?;
     let key = previous.as_ref().map_or_else(|| free_key(tx, home, &name, None), |view| Ok(view.key.clone()))?;
     let draft =
-        new_view((home, tx.catalog()?.layout(home)), &key, name, compiled.definition.clone(), compiled.plan.clone());
+        new_view(home, &key, name, compiled.definition.clone(), compiled.plan.clone());
     refuse_cycle(tx, &draft)?;
     let store = tx.store()?;
     sink::of(&store, &draft).iter().try_for_each(|sink| sink.check_new(&store, &draft))?;

@@ -60,7 +60,7 @@ pub fn note_index_change(tx: &mut Transaction, view: &View) -> Result<()> {
     if !has_index(tx, view)? {
         return Ok(());
     }
-    tx.database.checkpoint_on_close(view.site());
+    tx.database.checkpoint_on_close(&view.home);
     let opening = tx.database.opening.clone();
     tx.set_note(view, Note::Index, Some(&opening))
 }

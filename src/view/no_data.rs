@@ -39,7 +39,6 @@ pub fn leave_without_data(tx: &mut Transaction, draft: &View, label: Option<&Lab
     view.rebuild_reason = Some(NO_DATA.to_owned());
     tx.atomically(|tx| {
         tx.store()?.prepare_home(&view.home)?;
-        tx.store()?.raise_format(&view.home)?;
         let left_behind = tx.catalog()?.followed_by(&view.id());
         if let Some(log) = tx.catalog()?.table(&view.home, &view.name).cloned() {
             abandon(tx, &log, &format!("{} was left WITH NO DATA", view.name))?;

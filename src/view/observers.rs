@@ -80,7 +80,6 @@ impl Observers {
         tx.note_change(&log.id(), false);
         let (reason, mut tracker) = (format!("{} was recomputed", tx.display(view)), tx.tracker()?);
         let log = tracker.bring_up_to_date(log)?;
-        tracker.store.raise_format(&view.home)?;
         tracker.store.save_totals(&TrackedTable { row_count: rows, ..log.clone() })?;
         Ok(tracker.store.mark_readers_for_recompute(&log, &reason)?)
     }

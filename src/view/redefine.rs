@@ -53,7 +53,7 @@ pub(super) fn with_same_stages(view: &View, Compiled { definition: new, plan, ..
 }
 
 fn redefined(view: &View, definition: Definition, plan: Plan) -> View {
-    new_view(view.site(), &view.key, view.name.clone(), definition, plan)
+    new_view(&view.home, &view.key, view.name.clone(), definition, plan)
 }
 
 /// Has `new` take the place of `old`, and runs its `refresh`. If that fails, the old definition is back. `None` if

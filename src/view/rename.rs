@@ -188,7 +188,7 @@ fn rewrite_view(tx: &mut Transaction, view: &View, rename: &Rename) -> Result<Ar
     {
         plan.rename_source_column(source, rename.from, rename.to);
     }
-    let mut renamed = new_view(view.site(), &view.key, view.name.clone(), definition, plan);
+    let mut renamed = new_view(&view.home, &view.key, view.name.clone(), definition, plan);
     renamed.rebuild_reason = view.rebuild_reason.clone();
     Ok(tx.store()?.save_view(renamed, &[])?)
 }

@@ -100,7 +100,7 @@ fn move_view(tx: &mut Transaction, old: &View, name: ObjectName) -> Result<Arc<V
     if definition.delivery.to_postgres.is_some() && definition.options.iter().all(|(own, _)| own != "publish_table") {
         definition.options.push(("publish_table".to_owned(), quoted_if_needed(&old.name.name)));
     }
-    let mut new = new_view(old.site(), &key, name, definition, (*old.plan()?).clone());
+    let mut new = new_view(&old.home, &key, name, definition, (*old.plan()?).clone());
     new.rebuild_reason.clone_from(&old.rebuild_reason);
     tx.store()?.drop_sorted_copies(old)?;
     drop_indexes(tx, old)?;

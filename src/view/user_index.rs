@@ -12,6 +12,7 @@ use crate::plan::Plan;
 use crate::sink::check_unique;
 use crate::sql::{identifier, list, qualified, type_name};
 use crate::syntax::{CreateIndex, Name};
+use crate::catalog::own_place;
 
 /// All views' tables are in `main`, so the indexes of other schemas carry that in their names.
 fn stored_name(view: &View, index: &UserIndex) -> String {
@@ -118,11 +119,10 @@ pub fn create_user_index(tx: &mut Transaction, view: &View, create: &CreateIndex
         _ => {}
     }
     if !tx.is_rehearsing() {
-        let has_table = tx.exists(&view.home, &view.layout.place(&view.state_name(&plan, plan.root().id)))?;
+        let has_table = tx.exists(&view.home, &own_place(&view.state_name(&plan, plan.root().id)))?;
         has_table.then(|| mend_index(tx, view)).transpose()?;
         tx.atomically(|tx| {
             replaced.iter().try_for_each(|old| drop_stored_index(tx, view, old))?;
-            tx.store()?.raise_format(&view.home)?;
             tx.store()?.set_user_indexes(view, &[indexes, vec![index.clone()]].concat())?;
             if has_table {
                 let scope = Scope::plain(tx.connection);

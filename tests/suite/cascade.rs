@@ -109,7 +109,7 @@ fn no_change_is_worked_out_for_views_that_all_recompute() {
         let sandbox = restated();
         assert_eq!(refresh_all(&sandbox, &["--mode", mode]).matches("refreshed  full").count(), 3);
         let mut session = sandbox.open();
-        assert_eq!(value(&mut session, "SELECT sum(last_batch) FROM openivm_sources"), "0", "{mode}");
+        assert_eq!(value(&mut session, "SELECT sum(last_batch) FROM openivm_internal.openivm_sources"), "0", "{mode}");
         assert_all_equal(&mut session, &LARGE, mode);
         run(&mut session, "DELETE FROM t WHERE k = 7");
         assert!(session.refresh("latest").unwrap().iter().all(|refreshed| refreshed.method == Method::Incremental));

@@ -192,6 +192,8 @@ fn an_import_that_is_in_doubt_names_the_place_and_loads_nothing() {
         ("a.csv", "day\n13/5/2024\n5/13/2024\n", "line 3, column day: '5/13/2024' is not a date"),
         ("a.csv", "id;unit_price\n1;1.234\n", "'1.234' may have decimals or thousands"),
         ("a.csv", "id,unit_price\n2.5,1\n", "'2.5' does not fit the type BIGINT"),
+        ("a.csv", "day\n2024-03-05 10:30:00\n", "'2024-03-05 10:30:00' does not fit the type DATE"),
+        ("a.csv", "day\n5.3.2024 10:30\n", "'5.3.2024 10:30' does not fit the type DATE"),
         ("a.csv", "cost,number,date\n2,1,2024-03-05\n", "t has no column cost, number, date"),
         ("a.csv", "id,ID\n1,2\n", "has the column id twice"),
         ("a.csv", "cost,2023,2024\n1,2,3\n", "line 1 may be a header or a row"),
@@ -206,6 +208,7 @@ fn an_import_that_is_in_doubt_names_the_place_and_loads_nothing() {
 
 #[test]
 fn an_import_reads_a_column_by_what_the_others_show_and_keeps_codes_as_text() {
+    assert_eq!(imported("a.csv", "day\n2024-03-05 00:00:00\n", Some("day DATE"), "", "FROM t"), "2024-03-05\n");
     let text =
         "n;m;day;at;zip;ip;odd\n1.234;2,5;3/5/2024;25/4/2024 1:05 PM;007;192.168.100.200;1\n;;;;;;2\n;;;;;;n/a\n";
     let printed = imported("a.csv", text, None, "", "FROM t LIMIT 1");

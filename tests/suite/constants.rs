@@ -134,11 +134,11 @@ fn a_feed_gets_every_row_with_the_new_stamp_and_no_row_that_never_was() {
         format!("CREATE OR REPLACE MATERIALIZED VIEW v WITH (change_feed = true) AS SELECT n, '{id}' AS id FROM t")
     };
     let mut session = session(&format!("CREATE TABLE t AS FROM range(2) AS r(n); {}", view("a")));
-    let start = value(&mut session, "SELECT coalesce(max(position), 0) FROM openivm_changes");
+    let start = value(&mut session, "SELECT coalesce(max(position), 0) FROM openivm_internal.openivm_changes");
     run(&mut session, &format!("INSERT INTO t VALUES (7); DELETE FROM t WHERE n = 0; {}", view("b")));
     let rows = |side: &str| {
         format!(
-            "SELECT string_agg(({side} ->> 'n') || ({side} ->> 'id'), ' ' ORDER BY 1 + ({side} ->> 'n')::INT) FROM openivm_changes WHERE position > {start}"
+            "SELECT string_agg(({side} ->> 'n') || ({side} ->> 'id'), ' ' ORDER BY 1 + ({side} ->> 'n')::INT) FROM openivm_internal.openivm_changes WHERE position > {start}"
         )
     };
     assert_eq!([value(&mut session, &rows("before")), value(&mut session, &rows("after"))], ["0a 1a", "1b 7b"]);

@@ -118,11 +118,11 @@ fn as_if_killed(script: &str) -> Sandbox {
 #[test]
 fn an_index_that_another_client_left_behind_its_table_is_built_again() {
     // Format 1 had no note of the index.
-    for forget in ["", "DELETE FROM openivm_properties WHERE name LIKE 'Index of %'"] {
+    for forget in ["", "DELETE FROM openivm_internal.openivm_properties WHERE name LIKE 'Index of %'"] {
         let sandbox = as_if_killed(&format!("{MOVE_KEYS} PRAGMA refresh('keyed'); {forget}"));
         plain_duckdb(&sandbox.path("shop.db")).execute_batch("DELETE FROM moving WHERE k > 20100").unwrap();
         assert_sound(&sandbox, forget);
-        let notes = "SELECT DISTINCT value FROM openivm_properties WHERE name LIKE 'Index of %'";
+        let notes = "SELECT DISTINCT value FROM openivm_internal.openivm_properties WHERE name LIKE 'Index of %'";
         assert_eq!(run(&mut sandbox.open(), notes), [[Some("checkpointed".to_owned())]]);
     }
 }

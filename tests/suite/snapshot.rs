@@ -26,7 +26,7 @@ fn changes(session: &mut Session, query: &str) -> u64 {
 
 /// It differs after every scan.
 fn last_scan(session: &mut Session) -> String {
-    value(session, "SELECT any_value(value) FROM openivm_properties WHERE name = 'scan of openivm_delta_t'")
+    value(session, "SELECT any_value(value) FROM openivm_internal.openivm_properties WHERE name = 'scan of openivm_delta_t'")
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn only_the_rows_that_differ_are_a_change() {
         assert_eq!(changes(&mut sandbox.open(), QUERY), expected, "{script}");
     }
     sandbox.openivm(&["verify", "--db", "shop.db"]).assert().success();
-    let sizes = "SELECT (SELECT count(*) FROM openivm_snapshot_t) < 1.4 * count(*) FROM t";
+    let sizes = "SELECT (SELECT count(*) FROM openivm_internal.openivm_snapshot_t) < 1.4 * count(*) FROM t";
     assert_eq!(value(&mut sandbox.open(), sizes), "true");
 }
 
@@ -262,7 +262,7 @@ fn a_feed_stays_whole_when_a_replaced_table_has_lost_its_key() {
          CREATE OR REPLACE TABLE t AS FROM (VALUES (1, 2), (1, 2), (1, 3)) AS rows(id, n)",
     );
     changes(&mut session, "FROM t");
-    assert_eq!(value(&mut session, "SELECT list(op ORDER BY op) FROM openivm_changes"), "[insert, insert, update]");
+    assert_eq!(value(&mut session, "SELECT list(op ORDER BY op) FROM openivm_internal.openivm_changes"), "[insert, insert, update]");
 }
 
 #[test]
@@ -428,7 +428,7 @@ fn an_update_of_a_row_group_or_more_works_under_triggers() {
             "SET openivm_capture = 'triggers'; CREATE TABLE t ({columns}); INSERT INTO t (k, n) SELECT k, k FROM range(130000) AS r(k);
              CREATE MATERIALIZED VIEW v AS {SUM}"
         ));
-        assert_eq!(value(&mut session, "SELECT capture FROM openivm_sources"), capture);
+        assert_eq!(value(&mut session, "SELECT capture FROM openivm_internal.openivm_sources"), capture);
         let part = "UPDATE t SET n = n + 1 WHERE k % 13 < 4;";
         for write in ["UPDATE t SET n = n + 1 WHERE k > 2000", &format!("BEGIN; {} COMMIT", part.repeat(4))] {
             run(&mut session, write);

@@ -50,7 +50,7 @@ fn a_copy_comes_once_it_has_paid_and_follows_every_change() {
     let mut session = sandbox.open();
     relabel(&mut session, 32);
     assert_equals_query(&mut session, "v", QUERY, "after another client's update");
-    run(&mut session, "DELETE FROM openivm_sorted_1_v WHERE item = 'item 8'");
+    run(&mut session, "DELETE FROM openivm_internal.openivm_sorted_1_v WHERE item = 'item 8'");
     drop(session);
     let verified = sandbox.openivm(&["verify", "--db", "shop.db"]).assert().failure().get_output().stdout.clone();
     assert!(String::from_utf8_lossy(&verified).contains("openivm_sorted_1_v differs from its input in 210 rows"));

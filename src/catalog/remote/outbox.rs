@@ -9,6 +9,7 @@ use crate::catalog::format::{from_json, to_json};
 use crate::catalog::store::Store;
 use crate::db::{DbError, DbResult, ErrorClass, Queryable, Value, params, with_constants};
 use crate::sql::{list, literal};
+use crate::catalog::own_table;
 
 /// A statement's id, and its pieces as JSON.
 type Waiting = (String, String);
@@ -40,7 +41,7 @@ impl Store<'_> {
     /// Empties the outbox into the registry, and says what that refused. No transaction may be open, and no other
     /// session may be delivering.
     pub fn deliver(&mut self, home: &str) -> DbResult<Vec<String>> {
-        let query = format!("SELECT id, statement FROM {} ORDER BY position", self.table_in(home, "openivm_outbox"));
+        let query = format!("SELECT id, statement FROM {} ORDER BY position", own_table(home, "openivm_outbox"));
         let waiting: Vec<Waiting> = self.connection.all(&query, &[])?;
         if waiting.is_empty() || refusal(self.deliver_all(home, &waiting))?.is_none() {
             return Ok(Vec::new());
@@ -74,7 +75,7 @@ impl Store<'_> {
 
     /// All or none.
     fn deliver_all(&mut self, home: &str, waiting: &[Waiting]) -> DbResult<()> {
-        let (connection, outbox) = (self.connection, self.table_in(home, "openivm_outbox"));
+        let (connection, outbox) = (self.connection, own_table(home, "openivm_outbox"));
         let (registry, now) = (self.registry(home)?, Utc::now());
         let (delivered, ids) = (registry.table("openivm_delivered"), list(waiting, |(id, _)| literal(id)));
         let had: Vec<String> = registry.all(&format!("SELECT id FROM {delivered} WHERE id IN ({ids})"), &[])?;

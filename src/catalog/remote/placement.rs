@@ -11,6 +11,7 @@ use crate::catalog::snapshot::Catalog;
 use crate::catalog::store::Store;
 use crate::db::{DbError, DbResult, Queryable, Row, params, with_constants};
 use crate::sql::{list, qualified};
+use crate::catalog::own_table;
 
 /// Beside a registry in another database: whose it is, which statements of the outbox it has had, and the leases.
 const OUTSIDE_TABLES: [(&str, &str); 3] = [
@@ -94,7 +95,7 @@ impl Store<'_> {
     /// Makes `to` the place of the registry, in the caller's transaction. A place at home gets `rows`.
     pub fn switch_registry(&mut self, home: &str, to: &Placement, rows: Option<&[Vec<Row>]>) -> DbResult<()> {
         let from = self.placement(home)?;
-        let mut statements = vec![format!("DELETE FROM {}", self.table_in(home, "openivm_outbox"))];
+        let mut statements = vec![format!("DELETE FROM {}", own_table(home, "openivm_outbox"))];
         if from.host == Host::Home {
             let drop =
                 |(table, _): &(&str, &str)| format!("DROP TABLE IF EXISTS {}", qualified(&[home, &from.schema, table]));

@@ -166,7 +166,8 @@ impl Cells<'_> {
         for (own, shape) in PLAIN {
             let type_name = wanted.unwrap_or(own);
             let Some(kind) = kind_of(own).filter(|kind| kind_of(type_name) == Some(*kind)) else { continue };
-            if (own == "DOUBLE" && is_integer(type_name)) || (own.ends_with("ZONE") && own != type_name) {
+            let may_lose_part = (own == "DOUBLE" && is_integer(type_name)) || (own != "DATE" && type_name == "DATE");
+            if may_lose_part || (own.ends_with("ZONE") && own != type_name) {
                 continue;
             }
             let value = format!("TRY_CAST({text} AS {type_name})");
@@ -294,6 +295,9 @@ impl Cells<'_> {
         if is_integer(type_name) {
             // The cast would round.
             value = format!("CASE WHEN TRY_CAST({spelled} AS DOUBLE) % 1 = 0 THEN {value} END");
+        } else if type_name == "DATE" {
+            // The cast would drop a time of day.
+            value = format!("CASE WHEN coalesce(TRY_CAST({spelled} AS TIMESTAMP) = {value}, true) THEN {value} END");
         } else if type_name.starts_with("TIMESTAMP") && !type_name.ends_with("ZONE") && self.has_zone(name, spelled)? {
             // The cast would drop an offset, where DuckDB's readers convert to the session's time zone.
             value = format!("TRY(({spelled})::TIMESTAMPTZ::TIMESTAMP::{type_name})");

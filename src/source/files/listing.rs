@@ -45,11 +45,10 @@ pub struct Listing {
 }
 
 impl Listed {
-    /// Whether it is as it was when it had `stamp`. Format 1 stored stamps without the inode.
+    /// Whether it is as it was when it had `stamp`.
     pub fn matches(&self, stamp: &str) -> bool {
         let ((own, _), (stamp, content)) = (split_content(&self.stamp), split_content(stamp));
-        let is_alike = own == stamp || own.split_once(INODE).is_some_and(|(rest, _)| rest == stamp);
-        is_alike && (content.is_none() || content == self.content.as_deref())
+        own == stamp && (content.is_none() || content == self.content.as_deref())
     }
 
     /// Hashes the file if it is recent, or was so when it got the stamp `known`.

@@ -180,11 +180,7 @@ impl<'a> Files<'a> {
                     dialects.first().filter(|mark| mark.name == name).and_then(|mark| Dialect::from_stamp(&mark.stamp));
                 let dialect =
                     stored.map_or_else(|| Dialect::of(connection, self.scan, &files[first]), Ok).map_err(by_name)?;
-                let is_same = match dialects.first().filter(|mark| Dialect::from_stamp(&mark.stamp).is_some()) {
-                    Some(mark) => mark.stamp == dialect.stamp(),
-                    // Format 1 kept no dialect.
-                    None => gone.is_empty() && stamps.contains_key(first),
-                };
+                let is_same = dialects.first().is_some_and(|mark| mark.stamp == dialect.stamp());
                 if !is_same && known.len() > gone.len() {
                     return Ok(misfit(&format!("DuckDB reads all its files in another dialect, that of {first}")));
                 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::capture::{Polled, capture};
 use super::changes::{column_list, fingerprint, row_hash};
 
-use crate::catalog::{CaptureKind, Id, Property, TrackedTable};
+use crate::catalog::{CaptureKind, Id, TrackedTable};
 use crate::db::{Collection, Connection, DbResult, Planning, Queryable, params};
 use crate::delta::{MULTIPLICITY, change_column};
 use crate::ir::Type;
@@ -196,16 +196,16 @@ fn respelling_tests(source: &TrackedTable) -> Vec<String> {
     tests.collect()
 }
 
-impl Tracker<'_> {
-    /// Whether the table is a view that closes each batch as it logs it.
-    fn closes_at_once(&self, table: &TrackedTable) -> bool {
-        self.store.property(&table.home, Property::ClosesAtOnce(&table.key)).is_some()
-    }
+/// A view closes each batch as it logs it.
+fn closes_at_once(table: &TrackedTable) -> bool {
+    table.capture == CaptureKind::View
+}
 
+impl Tracker<'_> {
     /// Finds the sizes that are not known yet.
     pub fn count_open_batches(&mut self, tables: &[TrackedTable]) -> DbResult<()> {
         let is_unknown =
-            |table: &&TrackedTable| !self.known.open.contains_key(&table.id()) && !self.closes_at_once(table);
+            |table: &&TrackedTable| !self.known.open.contains_key(&table.id()) && !closes_at_once(table);
         let unknown: Vec<TrackedTable> = tables.iter().filter(is_unknown).cloned().collect();
         self.known.open.extend(unknown.iter().map(TrackedTable::id).zip(Open::count(self.connection, &unknown)?));
         Ok(())
@@ -220,7 +220,7 @@ impl Tracker<'_> {
                 due.extend(self.store.tables.iter().find(|table| (&table.home, &table.key) == (&id.0, &id.1)).cloned());
             }
         }
-        due.retain(|table| !self.closes_at_once(table));
+        due.retain(|table| !closes_at_once(table));
         due
     }
 
@@ -235,7 +235,7 @@ impl Tracker<'_> {
 
     /// A table's open batch. Those of the reader's other tables are counted by the same statement.
     fn open_batch(&mut self, reader: &Id, table: &TrackedTable) -> DbResult<Open> {
-        if self.closes_at_once(table) {
+        if closes_at_once(table) {
             return Ok(Open::default());
         }
         if !self.known.open.contains_key(&table.id()) {
@@ -268,7 +268,7 @@ impl Tracker<'_> {
 
     pub fn is_known_idle(&self, reader: &str, table: &TrackedTable) -> bool {
         let is_closed =
-            self.closes_at_once(table) || self.known.open.get(&table.id()).is_some_and(|open| open.changes == 0);
+            closes_at_once(table) || self.known.open.get(&table.id()).is_some_and(|open| open.changes == 0);
         is_closed && self.is_all_logged(table) && table.ahead_of(reader) == 0
     }
 
@@ -291,16 +291,13 @@ impl Tracker<'_> {
     /// Closes the batches of those of `tables` that need no poll.
     pub fn close_logged_batches(&mut self, tables: &[TrackedTable]) -> DbResult<()> {
         let mut tables: Vec<TrackedTable> = tables.iter().map(|table| self.latest(table)).collect();
-        tables.retain(|table| self.is_all_logged(table) && !self.closes_at_once(table));
+        tables.retain(|table| self.is_all_logged(table) && !closes_at_once(table));
         self.count_open_batches(&tables)?;
         tables.iter().try_for_each(|table| self.bring_up_to_date(table).map(drop))
     }
 
     /// Closes the batch that a poll filled, and gives the table as it is then.
     pub fn close_after_poll(&mut self, table: &TrackedTable, polled: Polled) -> DbResult<TrackedTable> {
-        if polled.has_written {
-            self.store.raise_format(&table.home)?;
-        }
         // Noting a quick scan that found nothing would cost more than the scan, since its commit would then write.
         if polled.has_written
             || polled.duration > QUICK_SCAN
@@ -319,17 +316,10 @@ impl Tracker<'_> {
 
     /// Closes the batch of a view whose refresh has just logged so many rows, which add `growth` to its own.
     pub fn close_logged(&mut self, table: &TrackedTable, changes: u64, growth: i64) -> DbResult<()> {
-        // Format 1 left a view's batch open until it was read.
-        match self.closes_at_once(table) {
-            true => self.close(&Id::default(), &self.latest(table), Open { changes, growth }),
-            false => {
-                self.bring_up_to_date(table)?;
-                self.store.set_property(&table.home, Property::ClosesAtOnce(&table.key), Some("true"))
-            }
-        }
+        self.close(&Id::default(), &self.latest(table), Open { changes, growth })
     }
 
-    /// The same for no reader in particular.
+    /// Closes the open batch, whichever view will read it.
     pub fn bring_up_to_date(&mut self, table: &TrackedTable) -> DbResult<TrackedTable> {
         self.close_batch_for(&Id::default(), table)
     }
@@ -359,8 +349,6 @@ impl Tracker<'_> {
                 self.store.mark_readers_for_rebuild(source, &reason)?;
             }
         }
-        // Format 1 left the numbering of all rows to a default of `last_batch + 1`.
-        self.store.raise_format(&source.home)?;
         if source.capture == CaptureKind::Triggers {
             self.number_rows_of_triggers(source, &closed)?;
         }
@@ -371,14 +359,12 @@ impl Tracker<'_> {
     fn number_rows_of_triggers(&self, source: &TrackedTable, closed: &TrackedTable) -> DbResult<()> {
         let (table, repeated) =
             (source.delta_table(), self.connection.repeated(planning(closed, source.slowest_cursor())));
-        let renumber = || {
-            repeated
-                .write(&format!("UPDATE {table} SET {BATCH} = $1 WHERE {BATCH} > $1"), &params![source.last_batch + 1])
-        };
-        // Rows that needed no other number may have had it from a default of format 1.
-        if closed.last_batch >= default_batch(source) || renumber()? < closed.last_batch - source.last_batch {
+        if closed.last_batch >= default_batch(source) {
             self.connection
                 .execute(&format!("ALTER TABLE {table} ALTER {BATCH} SET DEFAULT {}", default_batch(closed)))?;
+        } else {
+            let renumber = format!("UPDATE {table} SET {BATCH} = $1 WHERE {BATCH} > $1");
+            repeated.write(&renumber, &params![source.last_batch + 1])?;
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ use crate::bind::{ObjectName, TableColumn, column_changes, columns_of};
 use crate::catalog::{CaptureKind, TrackedTable};
 use crate::db::{Connection, DbResult};
 use crate::source::Tracker;
+use crate::catalog::own_place;
 
 /// Whether there is a table, and no view, of a name in a tracked table's database.
 pub type IsTable<'a> = &'a mut dyn FnMut(&ObjectName) -> DbResult<bool>;
@@ -111,7 +112,7 @@ impl Tracker<'_> {
     /// Why a table's pending changes cannot be trusted, if they cannot. It writes nothing.
     pub fn fault(&self, table: &TrackedTable, is_table: IsTable) -> DbResult<Option<String>> {
         match self.changed_columns(table) {
-            None if !is_table(&table.layout.place(&table.key))? => Ok(Some(lost_record(table))),
+            None if !is_table(&own_place(&table.key))? => Ok(Some(lost_record(table))),
             None => capture(table.capture).fault(self, table, is_table),
             fault => Ok(fault),
         }

@@ -3,13 +3,13 @@
 //! A [`Capture`] fills that table. Its rows are numbered by batch, and go once every reader is past theirs. Timestamps
 //! could not serve as cursors: a long transaction commits rows that are older than a refresh which never saw them.
 
-mod batches;
+pub mod batches;
 mod capture;
 mod changes;
 mod choice;
 mod logged_write;
 mod row_ids;
-mod snapshot;
+pub mod snapshot;
 mod tracking;
 mod triggers;
 mod view;

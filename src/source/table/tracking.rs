@@ -51,7 +51,6 @@ impl Tracker<'_> {
             let (home, key, cursors) =
                 (home.clone(), self.delta_name(home, name), BTreeMap::from([(reader.clone(), 0)]));
             return self.start(TrackedTable {
-                layout: self.store.layout(&home),
                 home,
                 key,
                 name: name.clone(),
@@ -101,10 +100,6 @@ impl Tracker<'_> {
         kind.start(self, &source)?;
         self.known.forget(&source.id());
         self.known.note_polled(source.id());
-        if source.capture == CaptureKind::View {
-            self.store.raise_format(&source.home)?;
-            self.store.set_property(&source.home, Property::ClosesAtOnce(&source.key), Some("true"))?;
-        }
         self.store.add_table(source)
     }
 

@@ -27,7 +27,7 @@ fn a_refresh_sends_only_its_change_and_only_once_it_has_committed() {
     assert_eq!(kcat.compacted("audience"), [r#"u1|{"FIRST_NAME":"Ann","LAST_NAME":null}"#]);
     run(&mut session, &format!("SET openivm_refresh_mode = 'full'; {REFRESH}"));
     assert_eq!(kcat.records("audience").len(), 4);
-    assert_eq!(value(&mut session, "SELECT count(*) FROM openivm_outgoing"), "0");
+    assert_eq!(value(&mut session, "SELECT count(*) FROM openivm_internal.openivm_outgoing"), "0");
     run(&mut session, "DROP MATERIALIZED VIEW kafka.\"audience$members\"");
     assert_eq!(kcat.compacted("audience"), [""; 0]);
 }

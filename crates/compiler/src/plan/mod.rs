@@ -120,7 +120,7 @@ impl Stage {
         value.as_column().is_some_and(|column| self.relation.showing(column).is_some())
     }
 
-    /// For a window that shows each partition's first row, and stores its order. One of format 1 may not.
+    /// For a window that shows each partition's first row, and stores its order.
     pub fn first_row(&self) -> Option<FirstRows<'_>> {
         FirstRows::of(&self.relation)
             .filter(|first| first.count == 1 && first.order.iter().all(|key| self.stores(&key.value)))

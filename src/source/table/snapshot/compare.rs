@@ -61,12 +61,12 @@ impl<'a> TableCopy<'a> {
         format!(
             "SELECT {POSITION}, {}-{MULTIPLICITY} FROM {} WHERE {condition}",
             column_list(self.table, true),
-            self.rows
+            self.name
         )
     }
 
     fn has_row(&self, condition: &str) -> DbResult<bool> {
-        self.connection.one(&format!("SELECT EXISTS (FROM {} WHERE {condition})", self.rows), &[])
+        self.connection.one(&format!("SELECT EXISTS (FROM {} WHERE {condition})", self.name), &[])
     }
 
     /// Runs a query that may read each of `lent` once.
@@ -101,7 +101,7 @@ impl<'a> TableCopy<'a> {
     /// About how many changes lie in `runs`, unless those are too few for more than `few`.
     pub fn sampled_changes(&self, runs: &[Run], few: u64) -> DbResult<Option<u64>> {
         let runs: Vec<i64> = runs.iter().map(|(run, _)| *run).collect();
-        if !self.is_hashed || !self.has_row_ids || (runs.len() as u64) << (RUN_BITS + 1) <= few {
+        if !self.has_row_ids || (runs.len() as u64) << (RUN_BITS + 1) <= few {
             return Ok(None);
         }
         let count = |key: &Key, rows: String| -> DbResult<u64> {
@@ -148,13 +148,13 @@ impl<'a> Comparison<'a> {
     /// `None` if the copy is as it should be. `runs` are those whose hashes differ.
     pub fn of(copy: &'a TableCopy<'a>, runs: &'a [Run]) -> DbResult<Option<Self>> {
         let logged = format!("{POSITION} IS NULL");
-        let query = format!("SELECT (SELECT count(*) FROM {0}), EXISTS (FROM {0} WHERE {logged})", copy.rows);
+        let query = format!("SELECT (SELECT count(*) FROM {0}), EXISTS (FROM {0} WHERE {logged})", copy.name);
         let census = copy.connection.one(&query, &[]).map(|(rows, has_logged)| Census { rows, has_logged })?;
-        if copy.is_hashed && runs.is_empty() && !census.has_logged {
+        if runs.is_empty() && !census.has_logged {
             return Ok(None);
         }
-        if !copy.is_hashed || !copy.has_row_ids {
-            let can_append = copy.is_hashed && !copy.has_row(&format!("{POSITION} IS DISTINCT FROM 0"))?;
+        if !copy.has_row_ids {
+            let can_append = !copy.has_row(&format!("{POSITION} IS DISTINCT FROM 0"))?;
             return Ok(Some(Self {
                 runs,
                 census,

@@ -13,11 +13,10 @@ use crate::bind::columns_of;
 use crate::catalog::{TrackedTable, database_type};
 use crate::db::{Connection, DbResult, Queryable, Value, params};
 use crate::delta::{MULTIPLICITY, change_column};
-use crate::plan::Plan;
 use crate::source::table::batches::{BATCH, planning};
 use crate::source::table::changes::column_list;
 use crate::source::table::row_ids::{RUN_BITS, around_runs};
-use crate::sql::{self, identifier};
+use crate::sql::identifier;
 
 /// The column with a row's id.
 pub const POSITION: &str = "openivm_rowid";
@@ -40,7 +39,7 @@ pub fn has_row_ids(connection: &Connection, table: &TrackedTable) -> DbResult<bo
 }
 
 /// `"a" AS "a", ` for each captured column, under its name in a table of changes.
-fn renamed_columns(table: &TrackedTable) -> String {
+pub fn renamed_columns(table: &TrackedTable) -> String {
     table
         .columns
         .iter()
@@ -53,64 +52,43 @@ pub fn is_bloated(copy_rows: u64, table_rows: u64) -> bool {
     copy_rows > table_rows + table_rows / 4 + 10_000
 }
 
+fn run_hashes(table: &TrackedTable, rows: &str) -> String {
+    Key { table, position: Some(POSITION) }.sums(rows, &format!("{POSITION} >> {RUN_BITS}"))
+}
+
+/// Hashes a table's copy anew.
+pub fn hash_copy(connection: &Connection, table: &TrackedTable) -> DbResult<()> {
+    let [copy, hashes] = [copy_name(table), hashes_name(table)].map(|name| table.own_table(&name));
+    Layout::forget(connection, table)?;
+    let sums = run_hashes(table, &format!("{copy} WHERE {POSITION} IS NOT NULL"));
+    connection.execute(&format!("CREATE OR REPLACE TABLE {hashes} AS {sums}")).map(drop)
+}
+
 pub struct TableCopy<'a> {
     pub connection: &'a Connection,
     pub table: &'a TrackedTable,
     /// Without them, every row is at position 0.
     pub has_row_ids: bool,
-    /// Whether it has positions and hashes. Format 1 kept neither, and format 2 kept weak hashes in another column.
-    pub is_hashed: bool,
-    /// Its rows, for use in FROM.
-    pub rows: String,
     pub name: String,
     pub hashes: String,
 }
 
 impl<'a> TableCopy<'a> {
-    fn new(connection: &'a Connection, table: &'a TrackedTable) -> DbResult<Self> {
-        let [name, hashes] = [copy_name(table), hashes_name(table)].map(|name| table.own_table(&name));
-        Ok(Self {
-            connection,
-            table,
-            has_row_ids: has_row_ids(connection, table)?,
-            is_hashed: true,
-            rows: name.clone(),
-            name,
-            hashes,
-        })
-    }
-
     pub fn of(connection: &'a Connection, table: &'a TrackedTable) -> DbResult<Self> {
-        let mut copy = Self::new(connection, table)?;
-        copy.is_hashed = connection.describe(&format!("SELECT hash_sum FROM {}", copy.hashes)).is_ok();
-        if !copy.is_hashed && connection.describe(&format!("SELECT {POSITION} FROM {}", copy.name)).is_err() {
-            // Format 1 stored it as the state of the view `SELECT columns FROM table`.
-            let plan = Plan::opaque(table.columns.iter().map(|column| (column.name.clone(), column.ty())));
-            let rows = sql::query(&plan.published(), &plan.outputs, &[], &|_| copy.name.clone());
-            copy.rows = format!(
-                "(SELECT NULL::BIGINT AS {POSITION}, {}1::BIGINT AS {MULTIPLICITY} FROM ({rows}))",
-                renamed_columns(table)
-            );
-        }
-        Ok(copy)
+        let [name, hashes] = [copy_name(table), hashes_name(table)].map(|name| table.own_table(&name));
+        Ok(Self { connection, table, has_row_ids: has_row_ids(connection, table)?, name, hashes })
     }
 
     /// Makes the copy anew from the table's present rows.
     pub fn take(connection: &Connection, table: &TrackedTable) -> DbResult<()> {
-        let copy = TableCopy::new(connection, table)?;
-        Layout::forget(connection, table)?;
+        let copy = TableCopy::of(connection, table)?;
         connection.execute(&format!("CREATE OR REPLACE TABLE {} AS FROM {}", copy.name, copy.present_rows()))?;
-        connection
-            .execute(&format!("CREATE OR REPLACE TABLE {} AS {}", copy.hashes, copy.run_hashes(&copy.name)))
-            .map(drop)
+        hash_copy(connection, table)
     }
 
     /// The same, where the table's hashes are known to differ from the stored ones by `runs`.
     pub fn retake(&self, runs: &[Run]) -> DbResult<()> {
         let Self { connection, table, name, hashes, .. } = self;
-        if !self.is_hashed {
-            return Self::take(connection, table);
-        }
         Layout::forget(connection, table)?;
         connection.execute(&format!("CREATE OR REPLACE TABLE {name} AS FROM {}", self.present_rows()))?;
         self.add_hashes(runs)?;
@@ -139,20 +117,16 @@ impl<'a> TableCopy<'a> {
         Key { table: self.table, position: Some(POSITION) }
     }
 
-    fn run_hashes(&self, rows: &str) -> String {
-        self.by_position().sums(rows, &format!("{POSITION} >> {RUN_BITS}"))
-    }
-
     /// The runs in which the hashes of `rows` are not the stored ones, among those that meet a condition on [`POSITION`].
     fn runs_unlike(&self, rows: &str, within: &str) -> DbResult<Vec<Run>> {
         let query = format!(
             "SELECT bucket, sum(hash_sum) FROM (FROM ({}) UNION ALL
                 SELECT bucket, -hash_sum FROM (SELECT *, bucket << {RUN_BITS} AS {POSITION} FROM {}) WHERE {within})
              GROUP BY 1 HAVING sum(hash_sum) <> 0 ORDER BY 1",
-            self.run_hashes(&format!("{rows} WHERE {within}")),
+            run_hashes(self.table, &format!("{rows} WHERE {within}")),
             self.hashes
         );
-        if self.is_hashed { self.connection.all(&query, &[]) } else { Ok(Vec::new()) }
+        self.connection.all(&query, &[])
     }
 
     /// How the table is stored in `file`, if that is worth knowing.
@@ -176,7 +150,7 @@ impl<'a> TableCopy<'a> {
     }
 
     pub fn rows_under_wrong_hashes(&self) -> DbResult<u64> {
-        let runs = self.runs_unlike(&self.rows, &format!("{POSITION} IS NOT NULL"))?;
+        let runs = self.runs_unlike(&self.name, &format!("{POSITION} IS NOT NULL"))?;
         Ok((runs.len() as u64) << RUN_BITS)
     }
 

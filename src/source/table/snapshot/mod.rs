@@ -10,17 +10,18 @@ mod layout;
 mod survey;
 mod without_copy;
 
-pub use copy::has_row_ids;
+pub use copy::{POSITION, copy_name, has_row_ids, hash_copy, renamed_columns};
 pub use survey::Survey;
 
 use self::compare::Comparison;
-use self::copy::{TableCopy, copy_name, hashes_name};
+use self::copy::{TableCopy, hashes_name};
 use self::layout::layout_name;
 use super::batches::open_rows;
 use super::capture::{Capture, IsTable, Polled};
 use crate::catalog::TrackedTable;
 use crate::db::{Connection, DbResult, Queryable};
 use crate::source::Tracker;
+use crate::catalog::own_place;
 
 pub struct BySnapshot;
 
@@ -40,7 +41,6 @@ impl Capture for BySnapshot {
     }
 
     fn start(&self, tracker: &mut Tracker, table: &TrackedTable) -> DbResult<()> {
-        tracker.store.raise_format(&table.home)?;
         TableCopy::take(tracker.connection, table)?;
         let layout = TableCopy::of(tracker.connection, table)?.layout(tracker.file, None)?;
         layout.map_or(Ok(()), |layout| layout.store(tracker.connection, table))
@@ -89,7 +89,7 @@ impl Capture for BySnapshot {
 
     fn fault(&self, tracker: &Tracker, table: &TrackedTable, is_table: IsTable) -> DbResult<Option<String>> {
         let name = &table.name;
-        if !tracker.store.has_no_copy(table) && !is_table(&table.layout.place(&copy_name(table)))? {
+        if !tracker.store.has_no_copy(table) && !is_table(&own_place(&copy_name(table)))? {
             return Ok(Some(format!("the copy of {name} was dropped")));
         }
         Ok((name.catalog.is_none() && !is_table(name)?).then(|| format!("{name} was replaced by a view")))
