@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+use engine::inspect::PARTS;
 
-use crate::inspect::PARTS;
 use crate::render::{ColorChoice, Format};
 
 const AFTER_HELP: &str = "\

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::{Arguments, completion_script};
+use super::args::Arguments;
+use super::completion_script;
 
 fn files_in(folder: &Path) -> BTreeMap<PathBuf, String> {
     let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());

@@ -12,16 +12,17 @@ use anyhow::Result;
 use args::{Arguments, CascadeMode, Command, Common, RefreshMode, Serve, Shell};
 use clap::error::ErrorKind as Usage;
 use clap::{CommandFactory, Parser};
+use engine::database::repair_torn_block;
+use engine::error::{Error, ErrorKind, Notice, suggestion};
+use engine::inspect::Subscription;
+use engine::refresh::RefreshOptions;
+use engine::settings::{Cascade, Mode};
+use engine::view::Detail;
+use server::Program;
+use server::{Limits, Options, serve};
 
-use crate::database::repair_torn_block;
-use crate::error::{Error, ErrorKind, Notice, suggestion};
-use crate::inspect::Subscription;
-use crate::refresh::RefreshOptions;
-use crate::render::{Located, Output};
-use crate::server::{Limits, Options, serve};
-use crate::settings::{Cascade, Mode};
-use crate::shell::{Console, Database, Refresh, Reported, Watch, interact};
-use crate::view::Detail;
+use crate::render::{ColorChoice, Format, Located, Output, Palette, event_line, refresh_line};
+use crate::shell::{Console, Database, Refresh, Reported, Watch, interact, interrupt};
 
 /// Runs the `openivm` program on this process's arguments.
 #[doc(hidden)]
@@ -159,6 +160,7 @@ fn run(command: Command, named: Option<PathBuf>, common: &Common) -> Result<u8> 
                 return watch(false).follow(name, subscription).map(|()| 0);
             }
             Command::Serve(given) => {
+                interrupt::also_on_termination()?;
                 return serve(&server_options(given, path, common), &|| open().map(Console::into_session)).map(|()| 0);
             }
             _ => {}
@@ -219,7 +221,14 @@ fn run(command: Command, named: Option<PathBuf>, common: &Common) -> Result<u8> 
 
 fn server_options(given: &Serve, path: &Path, common: &Common) -> Options {
     let Serve { max_connections, statement_timeout, idle_timeout, .. } = *given;
+    let program = Program {
+        must_stop: || interrupt::check().is_err(),
+        explanation: |explanation| Output::to_text(Format::Box, |output| Ok(output.explanations(&[explanation])?)),
+        refreshed: |view| refresh_line(view, false, Palette::new(ColorChoice::Never, false)),
+        event: |event| event_line(event, Palette::new(ColorChoice::Never, false)),
+    };
     Options {
+        program,
         path: path.to_owned(),
         listen: given.listen.clone(),
         tls: given.tls_cert.clone().zip(given.tls_key.clone()),

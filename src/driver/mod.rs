@@ -7,20 +7,21 @@ mod reports;
 
 use std::path::Path;
 
+use compiler::syntax::{Piece, Statement, insert_of_parameters, number_named_parameters, route};
+use db::{Cursor, ErrorClass, FindFrame, Interrupter, Scalar, Value, file_lock, params};
 use duckdb::arrow::array::RecordBatch;
 use duckdb::arrow::datatypes::SchemaRef;
+use engine::error::{Error, Notice, Result};
+use engine::session::{Outcome, Session};
+use engine::transaction::{TransactionStatus, statements};
+
+use crate::Database;
+use crate::render::{Location, error_text};
 
 pub use crate::cli::main_with;
-pub use crate::db::{Builder, FindFrame, Scalar};
+pub use db::Builder;
 pub use models::{Docs, Materialized, ModelRequest};
 pub use reports::RefreshRequest;
-
-use crate::database::{Database, TransactionStatus, statements};
-use crate::db::{Cursor, ErrorClass, Interrupter, Value, file_lock, params};
-use crate::error::{Error, Notice, Result};
-use crate::render::{Location, error_text};
-use crate::session::{Outcome, Session};
-use crate::syntax::{Piece, Statement, insert_of_parameters, number_named_parameters, route};
 
 /// So many values at most go into one `INSERT` of several rows.
 const VALUES_PER_INSERT: usize = 1000;
@@ -55,7 +56,7 @@ pub fn is_query(script: &str) -> bool {
     let mut pieces = statements(script);
     let reads = |sql: &str| {
         matches!(route(sql), Ok(Statement::Read))
-            && crate::syntax::tokens(sql)
+            && compiler::syntax::tokens(sql)
                 .next()
                 .is_some_and(|first| first.is_any(&["select", "from", "with", "values", "("]))
     };
@@ -116,7 +117,7 @@ impl Driver {
     /// Without a path the database is in memory. `options` are settings of DuckDB's.
     pub fn open(path: Option<&Path>, read_only: bool, options: &[(String, String)]) -> Result<Self> {
         file_lock::guard_attached_files();
-        Database::open_with(path, read_only, options)?.connect().map(Self::of)
+        Database::open_with(path, read_only, options)?.0.connect().map(Self::of)
     }
 
     fn of(session: Session) -> Self {
@@ -125,12 +126,12 @@ impl Driver {
 
     /// Makes more drivers on the same database, also while this one is busy.
     pub fn database(&self) -> Database {
-        self.session.database().clone()
+        Database(self.session.database().clone())
     }
 
     /// Another session on an open database.
     pub fn connect(database: &Database) -> Result<Self> {
-        database.connect().map(Self::of)
+        database.0.connect().map(Self::of)
     }
 
     /// See [`Session::interrupter`].
@@ -198,7 +199,7 @@ impl Driver {
             true => (self.session.transaction(), sql.to_owned()),
             false => self.session.with_parameters(sql, values)?,
         };
-        let results = match crate::session::run(&mut tx, &sql)? {
+        let results = match engine::session::run(&mut tx, &sql)? {
             Outcome::Written(rows) => return Ok(Executed { columns: None, written: Some(rows) }),
             Outcome::Rows(results) => results,
             Outcome::Explained(explanation) => {

@@ -3,19 +3,20 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use compiler::syntax::{CreateView, Name, Piece, Statement, Token, route_in, tokens};
+use db::{Queryable, params};
+use engine::bind::ObjectName;
+use engine::catalog::View;
+use engine::error::{Error, Result};
+use engine::refresh::{Method, RefreshOptions, Refreshed, refresh_views_or_fail};
+use engine::schedule::{Reads, before_reading, before_reading_remote, reschedule, writing};
+use engine::session::{Replaced, create_or_replace};
+use engine::settings::{self, Cascade, with_settings};
+use engine::transaction::{Place, Transaction, statements};
+use engine::view::{Comments, Defined, Detail, in_order, schedule_for, translated, without_passwords};
+
 use super::{Driver, invalid};
-use crate::bind::ObjectName;
-use crate::catalog::View;
-use crate::database::{Place, Transaction, statements};
-use crate::db::{Queryable, params};
-use crate::error::{Error, Result};
-use crate::refresh::{Method, RefreshOptions, Refreshed, refresh_views_or_fail};
 use crate::render::Location;
-use crate::schedule::{Reads, before_reading, before_reading_topics, reschedule, writing};
-use crate::session::{Replaced, create_or_replace};
-use crate::settings::{self, Cascade, with_settings};
-use crate::syntax::{CreateView, Name, Piece, Statement, Token, route_in, tokens};
-use crate::view::{Comments, Defined, Detail, in_order, schedule_for, translated, without_passwords};
 
 /// The descriptions that a view is to have as its only comments.
 pub struct Docs {
@@ -74,7 +75,7 @@ impl Materialized {
             Method::Idle => "up to date",
             Method::Incremental => "incremental",
             Method::Full => "recomputed",
-            Method::Hook => "refreshed by its hook",
+            _ => "refreshed by its hook",
         });
         let counts = diff.filter(|_| method != Method::Idle).map(|diff| [diff.added, diff.changed, diff.removed]);
         summary.extend(counts.map(|[added, changed, removed]| format!(", +{added} ~{changed} -{removed} rows")));
@@ -116,7 +117,7 @@ fn materialize(tx: &mut Transaction, sql: &str, request: &ModelRequest) -> Resul
     let name = create.name.clone();
 
     let query = &sql[create.query.clone()];
-    before_reading_topics(tx, query)?;
+    before_reading_remote(tx, query)?;
     before_reading(tx, Reads::Query(query))?;
     let mode = request.from_nothing.then(|| (settings::REFRESH_MODE.0.full_name(), "full".to_owned()));
     let done = with_settings(tx.connection, &BTreeMap::from_iter(mode), || match request.keeps_definition {

@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
+use compiler::syntax::{Statement, route_in};
+use db::{FromValue, Value};
+use engine::apply::{Difference, difference};
+use engine::catalog::View;
+use engine::error::{Error, Result};
+use engine::inspect::{Explanation, Subscription, explain_views, read_feed, status, verify};
+use engine::refresh::{Attempt, RefreshOptions};
+use engine::session::refresh_views;
+use engine::settings::{self, Declaration};
+use engine::transaction::Transaction;
+use engine::view::{Detail, translated};
+
 use super::{Driver, invalid};
-use crate::apply::{Difference, difference};
-use crate::catalog::View;
-use crate::database::Transaction;
-use crate::db::{FromValue, Value};
-use crate::error::{Error, Result};
-use crate::inspect::{Explanation, Subscription, explain_views, read_feed, status, verify};
-use crate::refresh::{Attempt, RefreshOptions};
 use crate::render::{Format, Output};
-use crate::session::refresh_views;
-use crate::settings::{self, Declaration};
-use crate::syntax::{Statement, route_in};
-use crate::view::{Detail, translated};
 
 /// `None` leaves a choice to the settings.
 pub struct RefreshRequest {

@@ -1,8 +1,9 @@
 //! The rows that a refresh changed, as a table.
 
+use engine::view::{Diff, DiffRow};
+
 use super::boxed::{self, Column, Painted, plain};
 use super::{Heading, Output, Palette, counted, printable};
-use crate::view::{Diff, DiffRow};
 
 /// Where there is no terminal, a wider diff still has its columns sorted by how much they tell.
 const USUAL_WIDTH: usize = 120;

@@ -1,10 +1,10 @@
 //! Errors, with a caret into what the user typed.
 
+use compiler::syntax::line_breaks;
+use engine::error::Error;
 use unicode_width::UnicodeWidthStr;
 
 use super::{ColorChoice, Output, Palette, printable};
-use crate::error::Error;
-use crate::syntax::line_breaks;
 
 /// How much of a long line to show on each side of the caret.
 const CONTEXT: usize = 60;

@@ -6,14 +6,14 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::rc::Rc;
 
 use anyhow::Result;
+use db::Results;
+use engine::error::{Error, Notice};
+use engine::inspect::SHOW_CREATE_COLUMNS;
 
 use super::boxed::Excerpt;
 use super::last::LastResult;
 use super::machine::Streamer;
 use super::{ColorChoice, Heading, Pager, Palette};
-use crate::db::Results;
-use crate::error::{Error, Notice};
-use crate::inspect::SHOW_CREATE_COLUMNS;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -225,12 +225,12 @@ impl Output {
         }
         let names: Vec<&str> = headings.iter().map(|heading| heading.name.as_str()).collect();
         if names == SHOW_CREATE_COLUMNS {
-            let statements = crate::session::Table::of(rows)?.rows;
+            let statements = engine::session::Table::of(rows)?.rows;
             let mut lines = statements.iter().filter_map(|row| row[1].as_deref()).flat_map(str::lines);
             return Ok(lines.try_for_each(|line| self.line(&super::printable(&line.replace('\t', "    "))))?);
         }
         if names == ["explain_key", "explain_value"] {
-            return Ok(crate::session::Table::of(rows)?
+            return Ok(engine::session::Table::of(rows)?
                 .rows
                 .iter()
                 .filter_map(|row| row[1].as_deref())

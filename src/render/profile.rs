@@ -1,11 +1,11 @@
 //! The steps of `refresh --profile`, and what to do about the slowest.
 
+use engine::inspect::{Activity, TimedStep};
+use engine::refresh::{Attempt, Refreshed};
 use serde_json::{Value, json};
 
 use super::report::duration;
 use super::{Palette, printable};
-use crate::refresh::{Attempt, Refreshed};
-use crate::view::{Activity, TimedStep};
 
 pub fn lines(refreshed: &Refreshed, palette: Palette) -> String {
     let line = |step: &TimedStep| {

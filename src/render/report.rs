@@ -3,15 +3,15 @@
 use std::io;
 use std::time::Duration;
 
+use engine::inspect::{Explanation, Status, Verdict, Verified};
+use engine::refresh::{Attempt, Method, Refreshed};
+use engine::session::Created;
+use engine::transaction::Action;
+use engine::view::Diff;
 use serde_json::{Value, json};
 
 use super::boxed::{self, Column, Painted, plain};
 use super::{Format, Grid, Output, Palette, counted, printable, profile, tree};
-use crate::database::Action;
-use crate::inspect::{Explanation, Status, Verdict, Verified};
-use crate::refresh::{Attempt, Method, Refreshed};
-use crate::session::Created;
-use crate::view::Diff;
 
 type Paint = fn(Palette, &str) -> String;
 
@@ -27,7 +27,7 @@ pub(super) fn method_name(method: Method) -> &'static str {
         Method::Idle => "none",
         Method::Incremental => "incremental",
         Method::Full => "full",
-        Method::Hook => "hook",
+        _ => "hook",
     }
 }
 

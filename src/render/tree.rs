@@ -2,12 +2,11 @@
 
 use std::io;
 
+use engine::inspect::{Node, Status};
+use engine::view::Freshness;
 use serde_json::{Value, json};
 
 use super::{Format, Grid, Output, Palette, printable};
-use crate::inspect::Status;
-use crate::view::Freshness;
-use crate::view::Node;
 
 /// Adds a line for each of `nodes`, and for everything beneath it.
 fn draw<T>(

@@ -4,10 +4,10 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use compiler::syntax::{Piece, Statement, in_dependency_order, pieces_of, route};
+use engine::apply::{finish_applying, start_rehearsal};
 
 use super::console::{Console, decoded, open_script};
-use crate::apply::{finish_applying, start_rehearsal};
-use crate::syntax::{Piece, Statement, in_dependency_order, pieces_of, route};
 
 /// The path itself, or for a folder, the `.sql` files in and beneath it by their names. Hidden ones are left out.
 fn scripts_at(path: &Path) -> Result<Vec<PathBuf>> {

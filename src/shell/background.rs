@@ -6,14 +6,14 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::Result;
+use db::Interrupter;
+use engine::error::Notice;
+use engine::schedule::{Host, Outlook, Seen, keep_running, note_outside_change, outlook, run_due};
+use engine::session::Session;
+use engine::settings::adopt_settings;
+use engine::transaction::locked;
 
-use crate::database::locked;
-use crate::db::Interrupter;
-use crate::error::Notice;
-use crate::render::{Output, Palette, printable};
-use crate::schedule::{Host, Outlook, Seen, keep_running, note_outside_change, outlook, run_due};
-use crate::session::Session;
-use crate::settings::adopt_settings;
+use crate::render::{Output, Palette, event_line, printable};
 
 /// Puts a line above the prompt.
 pub type Printer = Arc<Mutex<dyn FnMut(String) + Send>>;
@@ -68,7 +68,7 @@ impl Host for AtPrompt {
         if outlook(tx)?.has_work(looks_outside) {
             run_due(tx, &mut |event| {
                 if event.is_failure() || !(event.is_idle() || self.is_quiet) {
-                    locked(&self.printer)(event.line(self.palette));
+                    locked(&self.printer)(event_line(&event, self.palette));
                 }
             })?;
             for notice in tx.client.notices.drain(..) {

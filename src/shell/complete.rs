@@ -1,10 +1,11 @@
 //! Tab completion. It offers what can stand at the cursor, and nothing that is openivm's own.
 
+use compiler::sql::literal;
+use compiler::syntax::{Token, is_keyword, lex, quoted_if_needed, table_references, tokens};
+use engine::settings::setting_names;
+
 use super::Console;
 use super::dot::COMMANDS;
-use crate::settings::setting_names;
-use crate::sql::literal;
-use crate::syntax::{Token, is_keyword, lex, quoted_if_needed, table_references, tokens};
 
 /// The words of our own statements, which DuckDB does not know to offer, by the words before them. `*` is a name.
 const FOLLOWERS: [(&str, &[&str]); 24] = [
@@ -226,11 +227,11 @@ impl Console {
 mod tests {
     use super::*;
     use crate::render::{ColorChoice, Format};
-    use crate::session::Session;
+    use engine::session::Session;
 
     #[test]
     fn each_place_gets_what_fits_it_and_nothing_of_ours() {
-        let mut session = Session::open_in_memory().unwrap();
+        let mut session = crate::Session::open_in_memory().unwrap().0;
         let shop =
             "CREATE TABLE sales (region VARCHAR, amount INT); CREATE SCHEMA crm; CREATE TABLE crm.shops (rent INT);
             CREATE MATERIALIZED VIEW summary AS SELECT region, avg(amount) AS mean FROM sales GROUP BY region;

@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
+use compiler::syntax::{Piece, Splitter};
+use engine::connector::move_registry;
+use engine::error::{Error, ErrorKind};
+use engine::session::{Outcome, Session};
 
 use super::background::Background;
 use super::interrupt;
 use super::progress::Progress;
-use crate::error::{Error, ErrorKind};
 use crate::render::{ColorChoice, Format, Located, Location, Output, Target, counted, duration};
-use crate::session::{Outcome, Session};
-use crate::syntax::{Piece, Splitter};
-use crate::view::move_registry;
 
 const DEEPEST_READ: usize = 32;
 
@@ -38,12 +38,14 @@ impl Database {
             return if self.read_only {
                 Err(anyhow!("a database in memory cannot be read-only; name a file"))
             } else {
-                Ok(Session::open_in_memory()?)
+                Ok(crate::Session::open_in_memory()?.0)
             };
         };
         let started = Instant::now();
         loop {
-            match if self.read_only { Session::open_read_only(path) } else { Session::open(path) } {
+            match if self.read_only { crate::Session::open_read_only(path) } else { crate::Session::open(path) }
+                .map(|own| own.0)
+            {
                 Err(error) if error.kind() == ErrorKind::Locked && started.elapsed() < self.wait => {
                     std::thread::sleep(Duration::from_millis(50))
                 }

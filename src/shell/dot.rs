@@ -5,15 +5,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::ValueEnum;
+use engine::error::{Error, suggestion};
+use engine::inspect::definitions;
+use engine::refresh::RefreshOptions;
+use engine::session::Session;
+use engine::transaction::TransactionStatus;
+use engine::view::Detail;
 
 use super::{Console, Database, Refresh};
-use crate::database::TransactionStatus;
-use crate::error::{Error, suggestion};
-use crate::inspect::definitions;
-use crate::refresh::RefreshOptions;
 use crate::render::{Format, Grid, Target};
-use crate::session::Session;
-use crate::view::Detail;
 
 /// Each with its arguments, and what it does.
 pub const COMMANDS: [(&str, &str, &str); 29] = [
@@ -243,7 +243,7 @@ impl Console {
         };
         // Any other database stays open if the new one cannot be.
         if self.session.look_up("SELECT path FROM duckdb_databases()")?.iter().any(is_current) {
-            self.session = Session::open_in_memory()?;
+            self.session = crate::Session::open_in_memory()?.0;
         }
         self.session = database.open()?;
         self.adopt_session()

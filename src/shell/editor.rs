@@ -6,6 +6,11 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
+use compiler::syntax::{Splitter, TokenKind, is_common_name, is_keyword, lex, may_hold_secret};
+use db::library_version;
+use engine::schedule::outlook;
+use engine::settings::own_settings;
+use engine::transaction::TransactionStatus;
 use rustyline::completion::{Completer, FilenameCompleter, Pair};
 use rustyline::error::ReadlineError;
 use rustyline::highlight::{CmdKind, Highlighter};
@@ -16,12 +21,7 @@ use rustyline::{CompletionType, Config, Context, Editor, ExternalPrinter, Helper
 
 use super::background::{Background, Printer};
 use super::{Console, interrupt};
-use crate::database::TransactionStatus;
-use crate::db::library_version;
 use crate::render::{Palette, printable};
-use crate::schedule::outlook;
-use crate::settings::own_settings;
-use crate::syntax::{Splitter, TokenKind, is_common_name, is_keyword, lex, may_hold_secret};
 
 pub fn highlighted(sql: &str, palette: Palette) -> String {
     let (mut painted, mut copied) = (String::new(), 0);

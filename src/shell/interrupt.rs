@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, Once, PoisonError};
 
-use crate::db::Interrupter;
-use crate::error::Error;
+use db::Interrupter;
+use engine::error::Error;
 
 static TARGET: Mutex<Option<Interrupter>> = Mutex::new(None);
 static PRESSED: AtomicBool = AtomicBool::new(false);

@@ -3,10 +3,9 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use db::Interrupter;
+use engine::transaction::Activity;
 use indicatif::{ProgressBar, ProgressStyle};
-
-use crate::database::Activity;
-use crate::db::Interrupter;
 
 const DELAY: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(100);

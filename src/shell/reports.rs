@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use engine::error::Notice;
+use engine::inspect::{
+    Facts, Lag, Subscription, explain_query, explain_views, export, read_feed, status, status_with_lags, verify,
+};
+use engine::refresh::{Attempt, RefreshOptions};
+use engine::session::refresh_views;
+use engine::view::{Detail, Freshness};
 use humantime::format_duration;
 
 use super::{Console, Reported};
-use crate::error::Notice;
-use crate::inspect::{
-    Facts, Lag, Subscription, explain_query, explain_views, export, read_feed, status, status_with_lags, verify,
-};
-use crate::refresh::{Attempt, RefreshOptions};
 use crate::render::{Format, Located, Location};
-use crate::session::refresh_views;
-use crate::view::{Detail, Freshness};
 
 #[derive(Debug, Clone, Default)]
 pub struct Refresh {

@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use anyhow::Result;
+use engine::catalog::{Host, Placement};
+use engine::error::Notice;
+use engine::session::Session;
+use engine::takeout::{Draft, dump, eject, needs_own_folder, unchanged_without_copy};
 
 use super::Console;
-use crate::catalog::{Host, Placement};
-use crate::error::Notice;
 use crate::render::{Format, Grid};
-use crate::session::Session;
-use crate::takeout::{Draft, dump, eject, needs_own_folder, unchanged_without_copy};
 
 impl Console {
     pub fn dump(&mut self) -> Result<()> {
@@ -50,7 +50,7 @@ impl Console {
             }
             // Otherwise the copy would share its schedules, hooks and history with the original.
             if let Some(rows) = registry {
-                Session::open(&draft.path)?.transaction().exclusively(|copy| {
+                crate::Session::open(&draft.path)?.0.transaction().exclusively(|copy| {
                     let home = copy.database_name();
                     copy.atomically(|copy| {
                         Ok(copy.store()?.switch_registry(&home, &Placement::default(), Some(&rows))?)
@@ -60,7 +60,7 @@ impl Console {
             // The copy is another file, in which these would count as changed, with nothing to compare them with.
             let unchanged = unchanged_without_copy(tx)?;
             if !unchanged.is_empty() {
-                Session::open(&draft.path)?.transaction().exclusively(|copy| {
+                crate::Session::open(&draft.path)?.0.transaction().exclusively(|copy| {
                     let home = copy.database_name();
                     unchanged.into_iter().for_each(|key| copy.findings().tables.note_polled((home.clone(), key)));
                     Ok(())

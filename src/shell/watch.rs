@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
+use engine::error::{Error, ErrorKind};
+use engine::inspect::Subscription;
+use engine::schedule::{Event, Host, Outlook, Seen, keep_running, outlook, run_due, standstill};
 
 use super::{Console, Reported, interrupt};
-use crate::error::{Error, ErrorKind};
-use crate::inspect::Subscription;
-use crate::schedule::{Event, Host, Outlook, Seen, keep_running, outlook, run_due, standstill};
+use crate::render::{event_json, log_line};
 
 const POLL: Duration = Duration::from_millis(200);
 
@@ -140,9 +141,9 @@ impl Console {
             Ok(run_due(&mut session.transaction(), &mut |event: Event| {
                 failed |= event.is_failure();
                 let line = if output.format.is_json() {
-                    event.as_json().to_string()
+                    event_json(&event).to_string()
                 } else {
-                    event.log_line(output.palette())
+                    log_line(&event, output.palette())
                 };
                 if printed.is_ok() && (event.is_failure() || !output.quiet) {
                     printed = output.line(&line);

@@ -271,7 +271,11 @@ fn only_what_retraction_needs_is_kept_of_a_file() {
     ] {
         let query = query.replace('#', files.to_str().unwrap());
         run(&mut session, &format!("CREATE MATERIALIZED VIEW {name} AS {query}"));
-        assert_eq!(value(&mut session, &format!("SELECT count(*) FROM openivm_internal.openivm_files_{name}_1")), kept, "{name}");
+        assert_eq!(
+            value(&mut session, &format!("SELECT count(*) FROM openivm_internal.openivm_files_{name}_1")),
+            kept,
+            "{name}"
+        );
         assert_equals_query(&mut session, name, &query, name);
         fs::rename(sandbox.path("b.parquet"), sandbox.path("b")).unwrap();
         refresh_expecting(&mut session, name, &[REREADS], &query).unwrap();

@@ -13,7 +13,6 @@ mod files;
 mod kafka;
 mod kept;
 mod kubernetes;
-mod layers;
 mod layout;
 mod library;
 mod loaders;

@@ -89,7 +89,13 @@ fn format_1_opens_refreshes_and_verifies() {
     // Its tables keep their capture, and its copies now have the present layout.
     let captures = "SELECT string_agg(source_table || ' ' || capture, ', ' ORDER BY source_table) FROM openivm_internal.openivm_sources";
     assert_eq!(value(&mut sandbox.open(), captures), "grouped view, owners snapshot, sales triggers, shops snapshot");
-    assert_eq!(value(&mut sandbox.open(), "SELECT value FROM openivm_internal.openivm_properties WHERE name = 'format_version'"), "3");
+    assert_eq!(
+        value(
+            &mut sandbox.open(),
+            "SELECT value FROM openivm_internal.openivm_properties WHERE name = 'format_version'"
+        ),
+        "3"
+    );
     plain_duckdb(&sandbox.path("shop.db")).execute_batch("DELETE FROM shops WHERE rowid = 0").unwrap();
     assert!(printed(&["refresh", "--all"]).contains(",incremental,"));
     assert_eq!(printed(&["verify"]).matches(",ok,").count(), 21);

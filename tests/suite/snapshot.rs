@@ -26,7 +26,10 @@ fn changes(session: &mut Session, query: &str) -> u64 {
 
 /// It differs after every scan.
 fn last_scan(session: &mut Session) -> String {
-    value(session, "SELECT any_value(value) FROM openivm_internal.openivm_properties WHERE name = 'scan of openivm_delta_t'")
+    value(
+        session,
+        "SELECT any_value(value) FROM openivm_internal.openivm_properties WHERE name = 'scan of openivm_delta_t'",
+    )
 }
 
 #[test]
@@ -262,7 +265,10 @@ fn a_feed_stays_whole_when_a_replaced_table_has_lost_its_key() {
          CREATE OR REPLACE TABLE t AS FROM (VALUES (1, 2), (1, 2), (1, 3)) AS rows(id, n)",
     );
     changes(&mut session, "FROM t");
-    assert_eq!(value(&mut session, "SELECT list(op ORDER BY op) FROM openivm_internal.openivm_changes"), "[insert, insert, update]");
+    assert_eq!(
+        value(&mut session, "SELECT list(op ORDER BY op) FROM openivm_internal.openivm_changes"),
+        "[insert, insert, update]"
+    );
 }
 
 #[test]

@@ -1,14 +1,15 @@
 //! Reads one CSV file into a temporary table of text, and checks that its rows fit its header.
 
+use compiler::sql::{identifier, list, literal};
+use db::{Connection, Queryable};
+use engine::bind::columns_of;
+use engine::error::{Error, Notice, Result};
+
 use super::Import;
 use super::layout::{self, Header, Record};
 use super::options::Options;
 use super::values::{FILE, RECORD};
-use crate::bind::columns_of;
-use crate::db::{Connection, Queryable};
-use crate::error::{Error, Notice, Result};
 use crate::render::counted;
-use crate::sql::{identifier, list, literal};
 
 /// The separator and the header are looked for in so many lines.
 const SAMPLE: usize = 1000;

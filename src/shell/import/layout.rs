@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use engine::bind::TableColumn;
+
 use super::column_named;
-use crate::bind::TableColumn;
 
 /// Of two that fit equally well the later one wins, since a comma may also be part of a number or of a text.
 const SEPARATORS: [&str; 4] = [",", "|", ";", "\t"];

@@ -11,17 +11,17 @@ mod spelling;
 mod values;
 
 use anyhow::Result as ShellResult;
+use compiler::sql::{identifier, list, literal};
+use compiler::syntax::Name;
+use db::{Connection, Queryable, params};
+use engine::bind::{TableColumn, columns_of};
+use engine::catalog::unique_name;
+use engine::error::{Error, Notice, Result};
 
 use self::csv::CsvFile;
 use self::options::Options;
 use self::values::{Cells, Column, FILE, RECORD};
 use super::Console;
-use crate::bind::{TableColumn, columns_of};
-use crate::catalog::unique_name;
-use crate::db::{Connection, Queryable, params};
-use crate::error::{Error, Notice, Result};
-use crate::sql::{identifier, list, literal};
-use crate::syntax::Name;
 
 /// With one of these, the user has DuckDB name and type the columns of a CSV file.
 const LEFT_TO_DUCKDB: [&str; 13] = [

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::error::{Error, Result};
-use crate::sql::{identifier, literal};
+use compiler::sql::{identifier, literal};
+use engine::error::{Error, Result};
 
 #[derive(Default)]
 pub struct Options<'a>(BTreeMap<String, &'a str>);

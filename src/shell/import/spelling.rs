@@ -1,8 +1,9 @@
 //! The ways in which files spell numbers and dates. Each is SQL that turns a text into the spelling that DuckDB casts,
 //! and gives NULL for a text that is not spelled that way.
 
+use compiler::sql::{list, literal};
+
 use super::options::Options;
-use crate::sql::{list, literal};
 
 /// A habit of writing, which a single value need not give away.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -3,11 +3,12 @@
 //! A column is read by the [`Convention`] that fits all its values. If several fit and give other values, the file's
 //! other columns decide: 3/5/2024 is in May beside 25/4/2024. If they do not, the import fails.
 
+use compiler::sql::{identifier, literal};
+use db::{Connection, Queryable};
+use engine::error::{Error, Result};
+
 use super::options::Options;
 use super::spelling::{self, Convention, Spellings};
-use crate::db::{Connection, Queryable};
-use crate::error::{Error, Result};
-use crate::sql::{identifier, literal};
 
 pub const FILE: &str = "openivm_file";
 pub const RECORD: &str = "openivm_record";

@@ -21,7 +21,7 @@ mod template;
 mod view;
 mod write;
 
-pub use attach::{AttachKafka, detached_name};
+pub use attach::{Attach, attach_of_type, detached_name};
 pub use clauses::IfExists;
 pub use create::{Body, CreateObject};
 pub use cursor::{Cursor, SyntaxError};

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::attach::attached_system;
 use super::lexer::{mentioned_names, tokens};
 use super::{
     Body, Cursor, Name, Piece, Pipeline, Role, SchemaChange, Splitter, Statement, Token, Verb, ViewChange, references,
@@ -250,7 +251,10 @@ impl Unit {
                 | Statement::ChangeView(ViewChange::Comment { view, .. })
                 | Statement::SetCapture { table: view, .. },
             ) => named.push(view),
-            Ok(Statement::AttachKafka(cluster)) => unit.defines.push(other(&cluster.name)),
+            // A connector's system is a schema, which the statements that name it need.
+            Ok(Statement::Environment { attaches: true }) if attached_system(sql).is_some() => {
+                unit.defines.extend(attached_system(sql).map(|name| other(&name)))
+            }
             Ok(Statement::Refresh { views, .. }) => (unit.is_fixed, named) = (true, views),
             _ => unit.is_fixed = true,
         }

@@ -6,8 +6,8 @@ use super::clauses::{if_exists, last_view_name, options, view_name};
 use super::cursor::{Cursor, Parsed, SyntaxError};
 use super::lexer::tokens;
 use super::{
-    AttachKafka, CreateIndex, CreateObject, IfExists, Name, Pipeline, Timing, Token, TokenKind, Verb, ViewChange,
-    Write, attach, create, pipeline, view, write,
+    CreateIndex, CreateObject, IfExists, Name, Pipeline, Timing, Token, TokenKind, Verb, ViewChange, Write, create,
+    pipeline, view, write,
 };
 
 /// DuckDB's parser slows down sharply with nesting, and its binder recurses.
@@ -37,7 +37,6 @@ pub enum Statement {
     Environment {
         attaches: bool,
     },
-    AttachKafka(AttachKafka),
     /// `SET` or `RESET` of one of our settings; the name lacks its prefix.
     Set {
         name: String,
@@ -158,9 +157,7 @@ pub fn route_in(sql: &str, reads_spark: &dyn Fn() -> bool) -> Parsed<Statement> 
         "pragma" => Some(pragma(&mut cursor)?),
         "set" | "reset" => Some(set(&mut cursor)),
         "load" | "install" if cursor.tokens.get(1).is_some_and(names_us) => Some(Statement::LoadExtension),
-        "attach" | "detach" => {
-            Some(attach::kafka(&mut cursor)?.map_or(Statement::Environment { attaches: true }, Statement::AttachKafka))
-        }
+        "attach" | "detach" => Some(Statement::Environment { attaches: true }),
         "use" | "load" | "install" => Some(Statement::Environment { attaches: false }),
         "explain" => explain(sql, &mut cursor)?,
         "show" if cursor.tokens.len() == 2 && cursor.sees("show tables") => Some(Statement::ShowTables { all: false }),

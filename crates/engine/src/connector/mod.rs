@@ -1,0 +1,102 @@
+//! What another system implements to be a source or a sink. The engine knows none of them by name.
+
+mod placement;
+mod remote;
+mod server;
+
+pub use placement::{move_registry, place_registry_of_first_view, reread_registries, under_lease};
+pub use remote::RemoteSource;
+pub use remote::{
+    Backlogs, Remote, Watcher, Words, backlogs, releasing_sources, remote_source_written_by, remote_sources_named,
+};
+pub use server::{Lease, Server, ServerAddress, parse_address};
+
+use std::sync::Arc;
+
+use compiler::syntax::CreateObject;
+use db::DbResult;
+
+use crate::bind::ObjectName;
+use crate::catalog::{Catalog, View};
+use crate::error::Result;
+use crate::sink::Sink;
+use crate::transaction::{Action, Transaction};
+
+pub type Connectors = &'static [&'static dyn Connector];
+
+/// A system that was attached to a database, as one of its schemas.
+pub struct System {
+    pub home: String,
+    pub name: String,
+    /// The statement that attaches it.
+    pub statement: String,
+    /// What is left once it is detached, in a few words.
+    pub remains: &'static str,
+}
+
+pub trait Connector: Sync + std::fmt::Debug {
+    fn sinks(&self) -> &'static [&'static dyn Sink];
+
+    /// Runs an `ATTACH` or a `DETACH`, if it is of one of its systems.
+    fn attach_or_detach(&self, _: &mut Transaction, _sql: &str) -> Result<Option<Vec<Action>>> {
+        Ok(None)
+    }
+
+    /// Runs a `CREATE`, if it is of a table in one of its systems.
+    fn create(&self, _: &mut Transaction, _sql: &str, _: &CreateObject) -> Result<Option<Vec<Action>>> {
+        Ok(None)
+    }
+
+    fn systems(&self, _: &Catalog) -> DbResult<Vec<System>> {
+        Ok(Vec::new())
+    }
+
+    fn sources(&self, _: &Catalog) -> DbResult<Vec<Remote>> {
+        Ok(Vec::new())
+    }
+
+    /// The one behind what `name` means in the database `home`.
+    fn source(&self, _: &Catalog, _home: &str, _name: &ObjectName) -> DbResult<Option<Remote>> {
+        Ok(None)
+    }
+
+    /// `None` unless the text looks like the address of one of its servers.
+    fn address(&self, _text: &str) -> Option<DbResult<Arc<dyn ServerAddress>>> {
+        None
+    }
+}
+
+impl Catalog {
+    fn of_each_connector<T>(&self, ask: impl Fn(&dyn Connector) -> DbResult<Vec<T>>) -> DbResult<Vec<T>> {
+        let mut all = Vec::new();
+        for connector in self.connectors {
+            all.extend(ask(*connector)?);
+        }
+        Ok(all)
+    }
+
+    pub fn systems(&self) -> DbResult<Vec<System>> {
+        self.of_each_connector(|connector| connector.systems(self))
+    }
+
+    pub fn remote_sources(&self) -> DbResult<Vec<Remote>> {
+        self.of_each_connector(|connector| connector.sources(self))
+    }
+
+    pub fn remote_source(&self, home: &str, name: &ObjectName) -> DbResult<Option<Remote>> {
+        self.connectors.iter().find_map(|connector| connector.source(self, home, name).transpose()).transpose()
+    }
+
+    /// Those that a view reads.
+    pub fn remote_sources_of(&self, view: &View) -> DbResult<Vec<Remote>> {
+        view.remote_names().filter_map(|name| self.remote_source(&view.home, name).transpose()).collect()
+    }
+}
+
+/// Offers a statement to each connector, until one runs it.
+pub fn offer(
+    tx: &mut Transaction,
+    run: impl Fn(&dyn Connector, &mut Transaction) -> Result<Option<Vec<Action>>>,
+) -> Result<Option<Vec<Action>>> {
+    tx.database.connectors.iter().find_map(|connector| run(*connector, tx).transpose()).transpose()
+}

@@ -1,0 +1,36 @@
+//! Takes in the remote sources of the views that are being refreshed.
+
+use crate::catalog::View;
+use crate::error::Result;
+use crate::sink;
+use crate::transaction::Transaction;
+
+/// Has all the views that `work` refreshes see each remote source at the same point.
+pub fn taking_in_once<'s, T>(tx: &mut Transaction<'s>, work: impl FnOnce(&mut Transaction<'s>) -> T) -> T {
+    if tx.client.taken_in.is_some() {
+        return work(tx);
+    }
+    tx.client.taken_in = Some(Vec::new());
+    let value = work(tx);
+    tx.client.taken_in = None;
+    value
+}
+
+/// Outside [`taking_in_once`], as when a view is verified, it keeps to the rows that its tables have.
+pub fn take_in_for(tx: &mut Transaction, view: &View) -> Result<()> {
+    if tx.client.taken_in.is_none() {
+        return Ok(());
+    }
+    sink::of(tx.catalog()?, view).iter().try_for_each(|sink| sink.before_refresh(tx, view))?;
+    for source in tx.catalog()?.remote_sources_of(view)? {
+        match tx.client.taken_in.iter().flatten().find(|(known, _)| known.is(&*source)) {
+            Some((_, outcome)) => outcome.clone()?,
+            None => {
+                let outcome = source.take_in(tx);
+                tx.client.taken_in.iter_mut().for_each(|all| all.push((source.clone(), outcome.clone())));
+                outcome?
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,135 @@
+//! Runs a program of steps on a view's tables, or prints it.
+
+use std::collections::HashSet;
+
+use compiler::delta::{self, Options, Profile, Program};
+use compiler::ir::{Column, Scalar, Step, Table};
+use compiler::plan::{Plan, Rule};
+use compiler::sql;
+use db::{Author, DbResult, Queryable, Scope, params};
+
+use super::pending_changes::PendingChanges;
+use crate::catalog::{Definition, View};
+use crate::error::Result;
+use crate::execute::{Executor, Reuse, Sizes, Work};
+use crate::source::{instant, recorded_instant};
+use crate::transaction::Transaction;
+use crate::view::query_for_today;
+
+/// How a view's SQL names its tables.
+fn table_names<'a>(view: &'a View, plan: &'a Plan, changes: &'a PendingChanges) -> impl Fn(Table) -> String + 'a {
+    move |table| match table {
+        Table::Source(_) if view.definition.full_refresh.is_some() => {
+            Definition { query: query_for_today(view), ..view.definition.clone() }.named_query()
+        }
+        Table::Source(source) => changes.0[source].rows.clone(),
+        Table::Pending(source) => changes.0[source].changed_rows.clone(),
+        Table::State(stage) => view.state_table(plan, stage),
+        Table::Temp(temp) => sql::temp_name(temp),
+        Table::Sorted(number) => view.sorted_table(number),
+    }
+}
+
+/// About how many rows each of a view's stages has. A lake does not say.
+pub fn stage_sizes(tx: &mut Transaction, view: &View) -> Result<Sizes> {
+    let (plan, connection, sizes) = (view.plan()?, tx.connection, &mut tx.findings().sizes);
+    let stored = plan.stages.iter().filter(|stage| stage.rule != Rule::Share);
+    let tables: Vec<String> = stored.map(|stage| view.state_table(&plan, stage.id)).collect();
+    if !view.definition.is_in_lake && tables.iter().any(|table| !sizes.contains_key(table)) {
+        // One look at the catalog costs less than counting the rows of one table.
+        let query =
+            "SELECT table_name, estimated_size FROM duckdb_tables() WHERE database_name = $1 AND schema_name IN ('main', 'openivm_internal')
+            AND starts_with(table_name, 'openivm_')";
+        for (table, rows) in connection.all::<(String, u64)>(query, &params![&view.home])? {
+            sizes.entry(view.own_table(&table)).or_insert(rows);
+        }
+    }
+    Ok(tables.into_iter().filter_map(|table| sizes.get(&table).map(|rows| (table, *rows))).collect())
+}
+
+/// The tables that hold just the rows that they are known to have, in the opened database.
+fn plain_tables(tx: &mut Transaction, view: &View, changes: &PendingChanges) -> Result<HashSet<Table>> {
+    let mut plain = HashSet::new();
+    if view.home != tx.database.name || view.definition.is_in_lake {
+        return Ok(plain);
+    }
+    plain.extend(view.plan()?.stages.iter().map(|stage| Table::State(stage.id)));
+    for (position, source) in changes.0.iter().enumerate() {
+        let Some(table) = source.tracked.as_ref().filter(|table| table.name.catalog.is_none()) else { continue };
+        let upstream = tx.catalog()?.view_at(&view.home, &table.name).map(|other| other.plan()).transpose()?;
+        plain.extend(upstream.is_none_or(|plan| plan.root().shown().is_none()).then_some(Table::Source(position)));
+    }
+    Ok(plain)
+}
+
+/// If the program reports a change, `on_change` gets a subquery for it that has the names `columns`.
+pub fn run_program(
+    tx: &mut Transaction,
+    view: &View,
+    changes: &PendingChanges,
+    (program, columns): (Program, &[(String, Column)]),
+    on_change: impl FnOnce(&mut Transaction, &Scope, &str) -> DbResult<()>,
+) -> Result<Work> {
+    let (plan, name, activity, connection) =
+        (view.plan()?, tx.display(view), tx.client.activity.clone(), tx.connection);
+    let (tables, watcher) = (table_names(view, &plan, changes), |step: &str| activity.set(format!("{name}: {step}")));
+    let mut sizes = if changes.total() > 0 || changes.tick().is_some() { stage_sizes(tx, view)? } else { Sizes::new() };
+    for source in &changes.0 {
+        let size =
+            Some(source.size).filter(|size| *size > 0).or_else(|| tx.findings().sizes.get(&source.rows).copied());
+        sizes.extend(size.map(|size| (source.rows.clone(), size)));
+    }
+    // The only step of a FULL_REFRESH view is its query.
+    let runs_query = view.definition.full_refresh.is_some();
+    let author = if runs_query { view.definition.author() } else { Author::Openivm };
+    let is_plain = plain_tables(tx, view, changes)?;
+    let is_load = program.steps.iter().any(|step| matches!(step, Step::Load { .. }));
+    let copies = tx.catalog()?.sorted_copies(view)?.into_iter().enumerate();
+    let sorted = copies.filter_map(|(number, own)| own.sorted_at.map(|_| (number, (own.source, own.column)))).collect();
+    let mut scattered = tx.findings().statistics.scattered.clone();
+    let run = |tx: &mut Transaction| {
+        let is_plain = &|table: Table| is_plain.contains(&table);
+        let reuse = match is_load {
+            true => None,
+            false => Some(Reuse {
+                context: view.stamp,
+                is_plain,
+                pending: changes.in_memory(connection, view)?,
+                sorted,
+                scattered: &mut scattered,
+            }),
+        };
+        let executor = Executor::new(connection, &tables, &mut sizes).watched_by(&watcher).reusing(reuse);
+        Ok(connection
+            .written_by(author, |_| executor.run(columns, program, |scope, change| on_change(tx, scope, change)))?)
+    };
+    let work = tx.as_defined(&view.definition, runs_query, |tx| tx.beside_others(run))?;
+    tx.findings().sizes.extend(sizes);
+    tx.findings().statistics.scattered.extend(scattered);
+    Ok(work)
+}
+
+fn print_steps(steps: &[Step], tables: sql::Tables, condition: &str, statements: &mut Vec<String>) {
+    for step in steps {
+        if let Step::Branch { temp, if_any, if_none } = step {
+            print_steps(if_any, tables, &format!("-- only if {} has a row\n", sql::temp_name(*temp)), statements);
+            print_steps(if_none, tables, &format!("-- only if {} is empty\n", sql::temp_name(*temp)), statements);
+        }
+        let purpose = if let Step::Compute { purpose, .. } = step { format!("-- {purpose}\n") } else { String::new() };
+        statements
+            .extend(sql::statement(step, tables, &[]).map(|statement| format!("{condition}{purpose}{statement}")));
+    }
+}
+
+/// The statements of a refresh in which every source changed. A real one leaves out those over empty changes.
+pub fn refresh_sql(tx: &mut Transaction, view: &View) -> Result<Vec<String>> {
+    let (plan, changes, mut statements) = (view.plan()?, PendingChanges::outline(tx, view)?, Vec::new());
+    let instants = recorded_instant(tx.catalog()?, view).map(|before| [instant(before), Scalar::now()]);
+    let all_changed = vec![Some(Profile::default()); view.definition.sources.len()];
+    let program = match view.definition.full_refresh {
+        Some(_) => delta::recompute(&plan),
+        None => delta::incremental(&plan, &all_changed, Options { instants, ..Options::default() }),
+    };
+    print_steps(&program.steps, &table_names(view, &plan, &changes), "", &mut statements);
+    Ok(statements)
+}

@@ -1,0 +1,149 @@
+//! What a refresh is asked for, and what it reports.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::catalog::{Id, View};
+use crate::error::Error;
+use crate::execute::Timed;
+use crate::inspect::TimedStep;
+use crate::settings::{Cascade, Mode};
+use crate::view::{Detail, Diff, Done};
+
+/// How a refresh went about it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Method {
+    /// Nothing was pending.
+    Idle,
+    /// It worked from the changes.
+    Incremental,
+    /// It read all the view's input again.
+    Full,
+    /// A `replace` hook ran in its place.
+    Hook,
+}
+
+/// The report of one view's refresh.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Refreshed {
+    /// The view's name.
+    pub view: String,
+    /// How it was refreshed.
+    pub method: Method,
+    /// Why it was recomputed, if it was.
+    pub reason: Option<String>,
+    /// Why it still differs from its query over the tables, if it does: a view that it reads is behind.
+    pub stale_because: Option<String>,
+    /// How many changed rows of its sources it took in.
+    pub changes_read: u64,
+    /// How long it took.
+    pub duration: Duration,
+    #[doc(hidden)]
+    pub diff: Option<Diff>,
+    /// With the view whose plan they came from.
+    #[doc(hidden)]
+    pub steps: Option<(Arc<View>, Vec<Timed>)>,
+    #[doc(hidden)]
+    pub scans: Vec<TimedStep>,
+}
+
+impl Refreshed {
+    /// Where its time went. It is empty if there was nothing to do, and no table was scanned to learn that.
+    #[doc(hidden)]
+    pub fn profile(&self) -> Vec<TimedStep> {
+        let mut all = self.scans.clone();
+        all.extend(self.steps.iter().flat_map(|(view, steps)| steps.iter().map(|step| TimedStep::of(view, step))));
+        let rest = TimedStep::rest(&all, self.duration, self.changes_read);
+        all.extend((!all.is_empty()).then_some(rest));
+        all
+    }
+
+    pub(super) fn without_work(view: String, method: Method, started: Instant) -> Self {
+        let (reason, stale_because, duration) = (None, None, started.elapsed());
+        Self {
+            view,
+            method,
+            reason,
+            stale_because,
+            changes_read: 0,
+            duration,
+            diff: None,
+            steps: None,
+            scans: Vec::new(),
+        }
+    }
+
+    /// Without its name and duration.
+    pub(super) fn of(
+        planned: Arc<View>,
+        done: Done,
+        method: Method,
+        reason: Option<String>,
+        changes_read: u64,
+    ) -> Self {
+        let (view, duration) = (String::new(), Duration::ZERO);
+        Self {
+            view,
+            method,
+            reason,
+            stale_because: None,
+            changes_read,
+            duration,
+            diff: done.diff,
+            steps: Some((planned, done.work.steps)),
+            scans: Vec::new(),
+        }
+    }
+}
+
+impl std::fmt::Debug for Refreshed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Refreshed")
+            .field("view", &self.view)
+            .field("method", &self.method)
+            .field("reason", &self.reason)
+            .field("stale_because", &self.stale_because)
+            .field("changes_read", &self.changes_read)
+            .field("duration", &self.duration)
+            .finish_non_exhaustive()
+    }
+}
+
+/// `None` leaves a choice to the settings.
+#[derive(Debug, Clone, Default)]
+pub struct RefreshOptions {
+    pub mode: Option<Mode>,
+    pub cascade: Option<Cascade>,
+    pub detail: Detail,
+    /// Undo it all afterwards.
+    pub dry_run: bool,
+    /// Refresh no views side by side, so that each step's time is its own.
+    pub one_at_a_time: bool,
+}
+
+/// What one view's refresh is asked for.
+#[derive(Clone, Copy)]
+pub(super) struct Request<'a> {
+    pub mode: Mode,
+    pub detail: Detail,
+    /// The views that are refreshed with it.
+    pub along: &'a [Id],
+}
+
+pub enum Attempt {
+    Refreshed(Refreshed),
+    Failed {
+        view: String,
+        error: Error,
+    },
+    /// A view that it reads failed.
+    Skipped {
+        view: String,
+        because_of: String,
+    },
+    Paused {
+        view: String,
+    },
+}

@@ -1,0 +1,265 @@
+//! Refreshes one view, in one transaction in which its state, its cursors and its history move together.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use super::cost::{Choice, Constraints, choose};
+use super::estimate::Input;
+use super::intake::take_in_for;
+use super::observers::{Observers, WaitingSinks};
+use super::pending_changes::PendingChanges;
+use super::report::{Method, Refreshed, Request};
+use super::scan::scan;
+use super::ways::{recompute, work_from_changes};
+use crate::bind::Unsupported;
+use crate::catalog::{HistoryEntry, Note, TrackedTable, View};
+use crate::error::{Error, Result};
+use crate::execute::Work;
+use crate::inspect::TimedStep;
+use crate::settings::{self, Mode};
+use crate::source;
+use crate::transaction::Transaction;
+use crate::view::{
+    Detail, Done, NewValues, audit, build_or_fall_back, fails_in_stages, mend_index, new_view, recompile, refuse_cycle,
+    refuse_if_displaced,
+};
+
+/// The history is trimmed at the first refresh after opening, and then after this many.
+const TRIM_EVERY: u64 = 500;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    Fast,
+    Careful,
+    Recompute,
+}
+
+/// Refreshes a view, and none of those that read it.
+pub fn refresh_one(tx: &mut Transaction, view: &Arc<View>, mode: Mode, detail: Detail) -> Result<Refreshed> {
+    refresh_as_asked(tx, view, Request { mode, detail, along: &[] })
+}
+
+pub(super) fn refresh_as_asked(tx: &mut Transaction, view: &Arc<View>, request: Request) -> Result<Refreshed> {
+    let (started, Request { mode, detail, .. }) = (Instant::now(), request);
+    take_in_for(tx, view).inspect_err(|error| record_failure(tx, view, false, error, started))?;
+    // A hook or another session may have replaced or dropped it.
+    let view = tx.catalog()?.current(view).ok_or_else(|| Error::catalog(format!("{} was dropped", view.name)))?;
+    let name = tx.display(&view);
+    tx.client.activity.set(format!("refreshing {name}"));
+    let result = audit(tx, &view).and_then(|view| match reason_to_rebuild(tx, &view)? {
+        Some(reason) => rebuild(tx, &view, reason, None, detail, started),
+        None if mode != Mode::Full && is_known_idle(tx, &view)? => {
+            Ok(Refreshed::without_work(String::new(), Method::Idle, started))
+        }
+        None => {
+            let scans = scan_sources(tx, &view, request)?;
+            Ok(Refreshed { scans, ..update(tx, &view, request, Instant::now())? })
+        }
+    });
+    let result = result.inspect_err(|error| record_failure(tx, &view, mode == Mode::Full, error, started));
+    let refreshed = result?;
+    tx.note_current(&view)?;
+    Ok(Refreshed { view: name, duration: started.elapsed(), ..refreshed })
+}
+
+pub(super) fn scan_sources(tx: &mut Transaction, view: &View, request: Request) -> Result<Vec<TimedStep>> {
+    let tracker = tx.tracker()?;
+    let mut tables = tracker.store.followed_by(&view.id());
+    tables.retain(|table| table.name.catalog.is_none() && !tracker.is_all_logged(table));
+    let timed = |table: &TrackedTable| {
+        let started = Instant::now();
+        scan(tx, table, request)?;
+        let found = tx.tracker()?.latest(table).last_batch - table.last_batch;
+        Ok(TimedStep::scan(table.name.to_string(), started.elapsed(), found))
+    };
+    tables.iter().map(timed).collect()
+}
+
+/// Whether a view has nothing pending, by what is known without a query.
+fn is_known_idle(tx: &mut Transaction, view: &View) -> Result<bool> {
+    let tracker = tx.tracker()?;
+    Ok(view.definition.full_refresh.is_none()
+        && tracker.store.note(view, Note::ConstantsOwed).is_none()
+        && source::followed(view).iter().all(|source| source.is_known_idle(&tracker)))
+}
+
+fn reason_to_rebuild(tx: &mut Transaction, view: &View) -> Result<Option<String>> {
+    if view.rebuild_reason.is_some() {
+        return Ok(view.rebuild_reason.clone());
+    }
+    match mend_index(tx, view) {
+        Err(error) if !error.is_final() && !tx.in_transaction() => Ok(Some("its stored groups are damaged".into())),
+        mended => mended.map(|()| None),
+    }
+}
+
+pub fn record_failure(tx: &mut Transaction, view: &View, is_full: bool, error: &Error, started: Instant) {
+    // What fails in a helper is tried again by its session.
+    if !tx.in_transaction() && !error.is_final() && !tx.is_helper() {
+        let message = error.to_string();
+        let entry = HistoryEntry { is_full, duration: started.elapsed(), error: Some(&message), ..Default::default() };
+        // The refresh's own error is the one to report.
+        let _ = tx.atomically(|tx| Ok(tx.store()?.record_history(view, &entry)?));
+    }
+}
+
+/// Binds the view again and builds it from nothing.
+pub fn rebuild(
+    tx: &mut Transaction,
+    view: &View,
+    reason: String,
+    unsupported: Option<Unsupported>,
+    detail: Detail,
+    started: Instant,
+) -> Result<Refreshed> {
+    if tx.is_helper() {
+        return Err(Error::new("a view is not built again beside others"));
+    }
+    refuse_if_displaced(tx, view)?;
+    let compiled =
+        recompile(tx, view, unsupported).map_err(|error| error.context(format_args!("it is broken ({reason})")))?;
+    refuse_cycle(
+        tx,
+        &new_view(&view.home, &view.key, view.name.clone(), compiled.definition.clone(), compiled.plan.clone()),
+    )?;
+    let record = |tx: &mut Transaction, view: &View, done: &Done| {
+        record(tx, view, done, Method::Full, Some(&reason), 0, started).map(drop)
+    };
+    let (view, done) = build_or_fall_back(tx, view, compiled, detail, &record)?;
+    Ok(Refreshed::of(view, done, Method::Full, Some(reason), 0))
+}
+
+fn update(tx: &mut Transaction, view: &View, request: Request, started: Instant) -> Result<Refreshed> {
+    let Request { mode, detail, .. } = request;
+    // After an error, only a transaction of our own can start again.
+    let can_retry = !tx.in_transaction();
+    let mut way = if can_retry { Way::Fast } else { Way::Careful };
+    let mut reason = view
+        .definition
+        .full_refresh
+        .clone()
+        .or((mode == Mode::Full).then(|| "a full refresh was asked for".to_owned()));
+    loop {
+        let error = match tx.atomically(|tx| {
+            tx.without_new_macros(|tx| apply_changes(tx, view, (&mut way, &mut reason), request, started))
+        }) {
+            Err(error) if can_retry && !tx.is_helper() && !error.is_final() && !error.is_about_input => error,
+            result => return result,
+        };
+
+        match way {
+            Way::Fast if error.is_about_values() => way = Way::Careful,
+            Way::Fast | Way::Careful => {
+                way = Way::Recompute;
+                reason.get_or_insert(format!("working from its changes failed ({})", error.first_line()));
+            }
+            Way::Recompute if view.definition.full_refresh.is_none() && error.is_about_values() => {
+                let unsupported = fails_in_stages(&error);
+                return rebuild(tx, view, unsupported.0.clone(), Some(unsupported), detail, started).map_err(|_| error);
+            }
+            Way::Recompute => return Err(error),
+        }
+    }
+}
+
+/// Recomputes if there is a `reason` to, or if that is cheaper. `way` is left as the one that was taken.
+fn apply_changes(
+    tx: &mut Transaction,
+    view: &View,
+    (way, reason): (&mut Way, &mut Option<String>),
+    request: Request,
+    started: Instant,
+) -> Result<Refreshed> {
+    let changes = PendingChanges::take(tx, view, false)?;
+    let view = &tx.catalog()?.current(view).unwrap_or_else(|| Arc::new(view.clone()));
+
+    let new_columns = || view.definition.full_refresh.clone().filter(|_| view.definition.has_columns_from_data);
+    if let Some(reason) = view.rebuild_reason.clone().or_else(|| changes.misfit()).or_else(new_columns) {
+        return rebuild(tx, view, reason, None, request.detail, started).map_err(Error::of_input);
+    }
+    *reason = reason.take().or_else(|| changes.gap());
+    let changes_read = changes.total();
+
+    let new_values = NewValues::of(tx, view, &changes)?;
+    let is_still = changes_read == 0 && changes.tick().is_none_or(|tick| !tick.matters);
+    if reason.is_none() && is_still && new_values.is_none() {
+        changes.finish(tx, view, false)?;
+        tx.set_note(view, Note::ConstantsOwed, None)?;
+        return Ok(Refreshed::without_work(String::new(), Method::Idle, started));
+    }
+    let mut observers = Observers::of_refresh(tx, view, request.detail)?;
+    let mut waiting = None;
+    if let Some(values) = &new_values {
+        waiting = WaitingSinks::take_from(&mut observers, tx, view)?;
+        values.store(tx, view)?;
+    }
+    let constraints = Constraints {
+        must_recompute: reason.is_some(),
+        all_recompute: request.mode == Mode::Full,
+        wants_change: observers.wants_change(),
+        can_do_without: request.mode != Mode::Incremental && observers.can_do_without_change(view, request.along),
+    };
+    let inputs: Vec<Input> =
+        changes.0.iter().map(|source| Input { changes: source.count, rows: source.size }).collect();
+    let choice = match reason.is_none() && (is_still || request.mode == Mode::Incremental) {
+        true => Choice::Incremental,
+        false => choose(tx, view, &inputs, constraints)?,
+    };
+    let done = if choice == Choice::Incremental {
+        work_from_changes(tx, view, &changes, (request, *way == Way::Careful), observers)?
+    } else {
+        *way = Way::Recompute;
+        reason.get_or_insert_with(|| "that is cheaper than working through so many changes".to_owned());
+        recompute(tx, view, &changes, (None, choice == Choice::RecomputeWithoutChange), observers)?
+    };
+    waiting.into_iter().try_for_each(|sinks| sinks.finish(tx, view))?;
+    new_values.iter().try_for_each(|values| values.finish(tx, view))?;
+    tx.set_note(view, Note::ConstantsOwed, None)?;
+    changes.finish(tx, view, true)?;
+    let reason = reason.clone().or(done.work.reread_everything.then(|| "every change reaches all its rows".to_owned()));
+    let method = if reason.is_some() { Method::Full } else { Method::Incremental };
+    record(tx, view, &done, method, reason.as_deref(), changes_read, started)?;
+    Ok(Refreshed::of(view.clone(), done, method, reason, changes_read))
+}
+
+/// Counts a refresh that went into the history, and trims that after every so many.
+pub(super) fn trim_history_if_due(tx: &mut Transaction, view: &View) -> Result<()> {
+    if tx.database.refreshes.fetch_add(1, Ordering::Relaxed).is_multiple_of(TRIM_EVERY) {
+        tx.atomically(|tx| Ok(tx.store()?.trim_history(&view.home)?))?;
+    }
+    Ok(())
+}
+
+fn record(
+    tx: &mut Transaction,
+    view: &View,
+    done: &Done,
+    method: Method,
+    reason: Option<&str>,
+    changes_read: u64,
+    started: Instant,
+) -> Result<()> {
+    let Work { rows_recomputed, rows_written, ref steps, .. } = done.work;
+    let duration = started.elapsed();
+    let is_full = method == Method::Full;
+    let entry = HistoryEntry { is_full, duration, changes_read, rows_recomputed, rows_written, reason, error: None };
+    tx.store()?.record_history(view, &entry)?;
+    if !tx.store()?.hooks(view, "after")?.is_empty() {
+        tx.set_note(view, Note::AfterHookOwed, Some("true"))?;
+    }
+    if !tx.is_helper() {
+        trim_history_if_due(tx, view)?;
+    }
+    if settings::PROFILE_REFRESH.get(tx.connection)? {
+        let rest = duration.saturating_sub(steps.iter().map(|step| step.duration).sum());
+        let steps: Vec<(&str, Duration, u64)> = steps
+            .iter()
+            .map(|step| (step.name, step.duration, step.rows))
+            .chain([("bookkeeping", rest, changes_read)])
+            .collect();
+        let days = settings::PROFILE_RETENTION_DAYS.get(tx.connection)?;
+        tx.store()?.record_profile(view, &steps, days)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,90 @@
+//! The two ways of bringing a view's state up to date: from its changes, or from its sources' present rows.
+
+use compiler::delta::{self, Options};
+use compiler::ir::SharedId;
+use compiler::threshold::Threshold;
+
+use super::cluster::recluster;
+use super::cost::is_large;
+use super::observers::{Observers, keep_rows_before, report_rows_since};
+use super::pending_changes::PendingChanges;
+use super::program::{run_program, stage_sizes};
+use super::report::Request;
+use super::sorted::{count_scans, update_sorted_copies};
+use super::statistics::profiles;
+use crate::catalog::{Note, View};
+use crate::error::Result;
+use crate::execute::Work;
+use crate::settings::Mode;
+use crate::sink::Change;
+use crate::source::Tick;
+use crate::transaction::Transaction;
+use crate::view::{Done, load_state, note_index_change};
+
+/// Over smaller sources, recomputing a window's partitions is quicker than the statements that would avoid it.
+const LARGE_SOURCE: Threshold = Threshold::of(10_000);
+
+pub fn work_from_changes(
+    tx: &mut Transaction,
+    view: &View,
+    changes: &PendingChanges,
+    (request, careful): (Request, bool),
+    mut observers: Observers,
+) -> Result<Done> {
+    let (plan, goes_by_cost) = (view.plan()?, request.mode == Mode::Auto);
+    note_index_change(tx, view)?;
+    let is_small = changes.0.iter().all(|source| source.size < LARGE_SOURCE.get());
+    let options = Options {
+        careful,
+        report_change: observers.wants_change(),
+        without_merge: view.definition.is_in_lake,
+        has_unique_index: view.definition.unique_index,
+        whole_partitions: goes_by_cost && is_small && !plan.sources_feed_only_whole_stages(),
+        may_stop: goes_by_cost,
+        instants: changes.tick().map(Tick::instants),
+    };
+    update_sorted_copies(tx, view, changes)?;
+    let profiles = profiles(tx, view, &plan, changes)?;
+    let mut program = tx.client.programs.incremental(view.stamp, &plan, profiles, options);
+    if let Some((_, rows)) = &mut program.change {
+        *rows = rows.take().extend(plan.read_constants(&view.constants_table(), |name| observers.reads(name)));
+    }
+    let work = run_program(tx, view, changes, (program, &delta::change_columns(&plan)), |tx, scope, rows| {
+        observers.hand_on(tx, view, &Change { scope, plan: &plan, rows })
+    })?;
+    recluster(tx, view, &work.grown)?;
+    count_scans(tx, view, changes, &work.missed_copies)?;
+    if work.stopped_after.is_none() {
+        return Ok(Done { diff: observers.finish(tx, view, work.reported)?, work });
+    }
+    let skips_change = observers.can_do_without_change(view, &[]) && is_large(tx, view)?;
+    let Done { work: rest, diff } = recompute(tx, view, changes, (work.stopped_after, skips_change), observers)?;
+    let (rows_recomputed, rows_written) =
+        (work.rows_recomputed + rest.rows_recomputed, work.rows_written + rest.rows_written);
+    Ok(Done { work: Work { rows_recomputed, rows_written, steps: [work.steps, rest.steps].concat(), ..work }, diff })
+}
+
+/// Builds anew all the view's stages, or those `after` one. With `skips_change`, its change is not worked out.
+pub fn recompute(
+    tx: &mut Transaction,
+    view: &View,
+    changes: &PendingChanges,
+    (after, skips_change): (Option<SharedId>, bool),
+    observers: Observers,
+) -> Result<Done> {
+    if after.is_none() {
+        tx.store()?.drop_sorted_copies(view)?;
+    }
+    let before = if skips_change { None } else { keep_rows_before(tx, view, &observers)? };
+    let (plan, work) = (view.plan()?, load_state(tx, view, changes, after)?);
+    let diff = if skips_change {
+        let rows = stage_sizes(tx, view)?.remove(&view.state_table(&plan, plan.root().id));
+        observers.skip_change(tx, view, rows.unwrap_or(0)).map(|()| None)?
+    } else {
+        report_rows_since(tx, view, before, observers)?
+    };
+    if after.is_none() && view.definition.full_refresh.is_none() {
+        tx.set_note(view, Note::LoadMillis, Some(&format!("{:.0}", work.millis())))?;
+    }
+    Ok(Done { work, diff })
+}

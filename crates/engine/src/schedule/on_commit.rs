@@ -1,0 +1,148 @@
+//! `REFRESH ON COMMIT`: a view is refreshed in the transaction that writes its sources, and before it is read.
+//!
+//! Inside the user's transaction that waits until the view is read or the transaction commits, so many writes share
+//! one refresh.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use compiler::syntax::Occasion;
+
+use super::behind::{behind, refreshed_on};
+use super::triggers::writing;
+use crate::catalog::View;
+use crate::error::{Error, Result};
+use crate::refresh::{RefreshOptions, refresh_views_or_fail};
+use crate::settings::{self, Cascade};
+use crate::transaction::{Transaction, TransactionStatus};
+use crate::view::{Freshness, cascading, freshness};
+
+/// How often a view is refreshed for one commit, if hooks keep writing its sources.
+const MOST_ROUNDS: usize = 8;
+
+fn catch_up(tx: &mut Transaction, views: Vec<Arc<View>>) -> Result<()> {
+    let options = RefreshOptions { cascade: Some(Cascade::Off), ..RefreshOptions::default() };
+    match behind(tx, views)? {
+        views if views.is_empty() => Ok(()),
+        views => refresh_views_or_fail(tx, views, &options).map(drop),
+    }
+}
+
+/// The views on commit that are, or come after, one for which `is_reached` holds.
+fn following(tx: &mut Transaction, is_reached: impl Fn(&View) -> bool) -> Result<Vec<Arc<View>>> {
+    let mut views = refreshed_on(tx, Occasion::Commit)?;
+    if !views.is_empty() {
+        let reached = tx.catalog()?.views.iter().filter(|view| is_reached(view)).cloned().collect();
+        let reached = cascading(tx, reached, Cascade::Downstream)?;
+        views.retain(|view| reached.iter().any(|other| other.is(view)));
+    }
+    Ok(views)
+}
+
+/// Refreshes the views on commit whose inputs this session has changed.
+pub fn refresh_outdated(tx: &mut Transaction) -> Result<()> {
+    for _ in 0..MOST_ROUNDS {
+        let outdated = std::mem::take(&mut tx.client.outdated);
+        if outdated.is_empty() || tx.is_rehearsing() {
+            return Ok(());
+        }
+        let views = following(tx, |view| outdated.contains(&view.id()))?;
+        catch_up(tx, views)?;
+    }
+    let names: Vec<String> = std::mem::take(&mut tx.client.outdated).into_iter().map(|(_, key)| key).collect();
+    Err(Error::new(format!(
+        "cannot refresh {} on commit, because each refresh has a hook write its sources again",
+        names.join(", ")
+    )))
+}
+
+/// Runs a statement that changes objects of these names, in lower case, or without `names` any. Outside a transaction,
+/// the views on commit that it reaches commit with it.
+pub fn changing<'s, T>(
+    tx: &mut Transaction<'s>,
+    names: impl FnOnce(&mut Transaction) -> Result<Option<BTreeSet<String>>>,
+    work: impl FnOnce(&mut Transaction<'s>) -> Result<T>,
+) -> Result<T> {
+    writing(tx, |tx| {
+        if tx.in_transaction() || !tx.catalog().is_ok_and(|catalog| catalog.has_occasions()) {
+            return work(tx);
+        }
+        let names = names(tx)?;
+        let views = following(tx, |view| names.as_ref().is_none_or(|names| view.names_any(names)))?;
+        if views.is_empty() {
+            return work(tx);
+        }
+        // Other clients' writes are quicker to take in apart. The statement may be the one that mends a failing view.
+        catch_up(tx, views).or_else(|error| if error.is_final() { Err(error) } else { Ok(()) })?;
+        tx.all_or_nothing(|tx| work(tx).and_then(|value| refresh_outdated(tx).map(|()| value)))
+            .inspect_err(|_| tx.client.outdated.clear())
+    })
+}
+
+/// What a statement may read.
+#[derive(Clone, Copy)]
+pub enum Reads<'a> {
+    Anything,
+    /// What this query reaches.
+    Query(&'a str),
+    /// What this part of a write reaches, also through the triggers that it sets off.
+    Write(&'a str),
+}
+
+/// The views on commit that are behind, and that a statement may read.
+fn behind_for(tx: &mut Transaction, reads: Reads) -> Result<Vec<Arc<View>>> {
+    if tx.status() == TransactionStatus::Failed
+        || tx.is_rehearsing()
+        || !tx.catalog().is_ok_and(|catalog| catalog.has_occasions())
+    {
+        return Ok(Vec::new());
+    }
+    let views = refreshed_on(tx, Occasion::Commit)?;
+    let mut found = behind(tx, views.clone())?;
+    found.retain(|view| views.iter().any(|own| own.is(view)));
+    let connection = tx.connection;
+    let names = match reads {
+        Reads::Query(sql) if !found.is_empty() => tx.schema().names_read(connection, sql, false)?,
+        Reads::Write(sql) if !found.is_empty() => tx.schema().names_read(connection, sql, true)?,
+        _ => None,
+    };
+    if let Some(names) = names {
+        let is_read = |name: &String| names.contains(&name.to_ascii_lowercase());
+        let is_named = |view: &Arc<View>| {
+            let sink = view.definition.delivery.sink.as_ref().map(|(table, _)| table);
+            view.definition.state_tables.iter().chain([&view.name.name]).chain(sink).any(is_read)
+        };
+        found.retain(is_named);
+    }
+    Ok(found)
+}
+
+/// Due before a statement that may read views.
+pub fn before_reading(tx: &mut Transaction, reads: Reads) -> Result<()> {
+    let views = tx.reading(|tx| behind_for(tx, reads))?;
+    if views.is_empty() {
+        return Ok(());
+    }
+    if !tx.database.is_read_only() {
+        return writing(tx, |tx| catch_up(tx, views)).map_err(Error::without_position);
+    }
+    // With an audience or with this setting, any query says which of its views are stale.
+    let is_told = tx.client.has_audience || settings::WARN_STALE.get(tx.connection)?;
+    for (view, (freshness, _)) in views.iter().zip(tx.reading(|tx| freshness(tx, &views))?) {
+        if !is_told && !matches!(freshness, Freshness::Fresh | Freshness::Aged(_)) {
+            tx.warn(format!("{} is stale, and cannot be refreshed because the database is open read-only", view.name));
+        }
+    }
+    Ok(())
+}
+
+/// A transaction that had to catch up later would hold the write lock to its end, though it may only read.
+pub fn before_transaction(tx: &mut Transaction) -> Result<()> {
+    match tx.in_transaction() || tx.database.is_read_only() {
+        true => Ok(()),
+        // Whoever reads a view that fails will meet its error.
+        false => {
+            before_reading(tx, Reads::Anything).or_else(|error| if error.is_final() { Err(error) } else { Ok(()) })
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! When remote sources are read apart from a refresh: before a query, for their triggers, and to wake views on change.
+
+use std::collections::HashMap;
+
+use db::ErrorClass;
+
+use super::on_change::followed;
+use super::triggers::writing;
+use crate::connector::{Remote, Watcher, remote_sources_named};
+use crate::error::{ErrorKind, Result};
+use crate::transaction::Transaction;
+
+/// Due before a statement that may read some. A transaction keeps to the rows that its snapshot has. If the other
+/// system is down, so does any statement.
+pub fn before_reading_remote(tx: &mut Transaction, sql: &str) -> Result<()> {
+    if tx.in_transaction() {
+        return Ok(());
+    }
+    for source in tx.reading(|tx| if tx.catalog().is_ok() { remote_sources_named(tx, sql) } else { Ok(Vec::new()) })? {
+        let (name, noun) = (source.name(), source.words().noun);
+        let taken = tx.reading(|tx| source.backlog(tx)).and_then(|unread| match unread {
+            0 => Ok(()),
+            _ if tx.database.is_read_only() => {
+                tx.warn(format!("{name} lacks the {noun}'s newest records, because the database is open read-only"));
+                Ok(())
+            }
+            _ => writing(tx, |tx| source.take_in(tx)),
+        });
+        match taken {
+            Err(error) if error.class() == ErrorClass::Io => tx.warn(format!("{name} may lack records: {error}")),
+            taken => taken?,
+        }
+    }
+    Ok(())
+}
+
+fn add_new(all: &mut Vec<Remote>, more: impl IntoIterator<Item = Remote>) {
+    for source in more {
+        if source.has_table() && !all.iter().any(|known| known.is(&*source)) {
+            all.push(source);
+        }
+    }
+}
+
+fn sources_with_triggers(tx: &mut Transaction) -> Result<Vec<Remote>> {
+    let (catalog, mut sources) = (tx.catalog()?, Vec::new());
+    for trigger in catalog.triggers.iter().filter(|trigger| !trigger.paused) {
+        add_new(&mut sources, catalog.remote_source(&trigger.home, &trigger.table)?);
+    }
+    Ok(sources)
+}
+
+pub fn take_in_for_triggers(tx: &mut Transaction) -> Result<()> {
+    for source in sources_with_triggers(tx)? {
+        match source.take_in(tx) {
+            Err(error) if error.kind() == ErrorKind::Failed => {
+                tx.warn(format!("cannot read {} for its triggers: {error}", source.name()))
+            }
+            taken => taken?,
+        }
+    }
+    Ok(())
+}
+
+/// Those that triggers and views on change wait for.
+pub fn remote_sources_to_watch(tx: &mut Transaction) -> Result<Vec<Remote>> {
+    let mut sources = sources_with_triggers(tx)?;
+    for view in followed(tx)? {
+        add_new(&mut sources, tx.catalog()?.remote_sources_of(&view)?);
+    }
+    Ok(sources)
+}
+
+/// A watcher for each kind of remote source.
+#[derive(Default)]
+pub struct RemoteWatchers(HashMap<&'static str, Box<dyn Watcher>>);
+
+impl RemoteWatchers {
+    pub fn watch(&mut self, sources: &[Remote]) {
+        for source in sources {
+            self.0.entry(source.words().kind).or_insert_with(|| source.new_watcher());
+        }
+        self.0.values_mut().for_each(|watcher| watcher.watch(sources));
+    }
+
+    /// Since this was last asked.
+    pub fn has_seen_change(&self) -> bool {
+        self.0.values().filter(|watcher| watcher.has_seen_change()).count() > 0
+    }
+}

@@ -1,0 +1,79 @@
+//! Lets a large table go without its copy for as long as only openivm writes the file.
+//!
+//! Only a scan reads the copy, and making it anew after a large change takes longer than recomputing most views. So a
+//! table that never needed a scan loses its copy instead. If it needs one after all, its views are recomputed once,
+//! and from then on it keeps its copy.
+
+use std::time::Instant;
+
+use compiler::threshold::Threshold;
+use db::{DbResult, Queryable};
+
+use super::BySnapshot;
+use crate::catalog::{Property, TrackedTable};
+use crate::source::Tracker;
+use crate::source::table::batches::{Open, open_rows};
+use crate::source::table::capture::{Capture, Polled};
+
+/// A smaller table is copied, or logged wholly, in a moment.
+const LARGE_TABLE: Threshold = Threshold::of(1_000_000);
+
+impl Tracker<'_> {
+    /// Whether recomputing a table's readers can be worth more than knowing its change.
+    pub(in super::super) fn may_lose_change(&self, table: &TrackedTable) -> bool {
+        // A trigger's job must not run for a change that may not have happened.
+        table.row_count >= LARGE_TABLE.get() && self.store.readers(table).len() == table.cursors.len()
+    }
+
+    /// For a copy that is not worth bringing up to date. No batch may be open.
+    pub(super) fn drop_or_retake_copy(&mut self, table: &TrackedTable) -> DbResult<()> {
+        if !self.may_lose_change(table) || self.store.last_scan(table).is_some() {
+            return self.retake_copy(table);
+        }
+        for name in BySnapshot.own_tables(table) {
+            self.connection.execute(&format!("DROP TABLE IF EXISTS {}", table.own_table(&name)))?;
+        }
+        self.store.set_property(&table.home, Property::NoCopyOf(&table.key), Some("true"))
+    }
+
+    /// No batch may be open.
+    pub fn retake_copy(&mut self, table: &TrackedTable) -> DbResult<()> {
+        BySnapshot.start(self, table)?;
+        self.store.set_property(&table.home, Property::NoCopyOf(&table.key), None)
+    }
+
+    /// Why a table's views must be recomputed, if it needs a scan and has no copy.
+    pub fn reason_change_is_unknown(&self, table: &TrackedTable) -> Option<String> {
+        (self.store.has_no_copy(table) && !self.is_all_logged(table)).then(|| cannot_compare(table))
+    }
+
+    /// Takes the place of a scan.
+    pub(super) fn poll_without_copy(&mut self, table: &TrackedTable) -> DbResult<Polled> {
+        let started = Instant::now();
+        let present = self.lose_change(table, &cannot_compare(table))?;
+        self.retake_copy(&present)?;
+        Ok(Polled { open: Open::default(), has_written: true, duration: started.elapsed() })
+    }
+
+    /// Due after a write that was too large to log.
+    pub(in super::super) fn skip_write(&mut self, table: &TrackedTable) -> DbResult<()> {
+        let reason = format!("a write changed too much of {} to be worth logging", table.name);
+        let present = self.lose_change(table, &reason)?;
+        self.known.forget(&table.id());
+        self.known.note_polled(table.id());
+        self.drop_or_retake_copy(&present)
+    }
+
+    /// Has the views recomputed, forgets the open batch, and gives the table as it is now.
+    fn lose_change(&mut self, table: &TrackedTable, reason: &str) -> DbResult<TrackedTable> {
+        self.store.mark_readers_for_recompute(table, reason)?;
+        self.connection.execute(&format!("DELETE FROM {}", open_rows(table)))?;
+        let row_count = self.connection.one(&format!("SELECT count(*) FROM {}", table.sql_name()), &[])?;
+        let present = TrackedTable { row_count, ..self.latest(table) };
+        self.store.save_totals(&present).map(|()| present)
+    }
+}
+
+fn cannot_compare(table: &TrackedTable) -> String {
+    format!("{} may have changed, and openivm has kept no copy of it to compare with", table.name)
+}

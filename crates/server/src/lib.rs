@@ -1,0 +1,36 @@
+//! `openivm serve`: PostgreSQL's protocol, with a thread and a session for each client.
+//!
+//! [`supervisor`] opens the database and accepts connections. A client gets through [`login`], and [`conversation`] then
+//! answers its messages. Each statement is read as a [`command`], which [`backend`] runs. Its rows wait in a [`portal`],
+//! where [`encode`] spells them as PostgreSQL does. [`clients`] holds every client to its time limits.
+
+mod backend;
+mod catalog;
+mod clients;
+mod command;
+mod conversation;
+mod copy;
+mod decode;
+mod encode;
+mod failure;
+mod inference;
+mod literals;
+mod login;
+mod portal;
+mod promise;
+mod rewrite;
+mod schedules;
+mod settings;
+mod signature;
+mod subscribe;
+mod supervisor;
+#[cfg(test)]
+mod tests;
+mod traits;
+mod transactions;
+mod transfer;
+mod types;
+mod wire;
+mod zone;
+
+pub use supervisor::{Limits, Options, Program, serve};
