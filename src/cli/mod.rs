@@ -18,8 +18,7 @@ use engine::inspect::Subscription;
 use engine::refresh::RefreshOptions;
 use engine::settings::{Cascade, Mode};
 use engine::view::Detail;
-use server::Program;
-use server::{Limits, Options, serve};
+use server::{Limits, Options, Program, serve};
 
 use crate::render::{ColorChoice, Format, Located, Output, Palette, event_line, refresh_line};
 use crate::shell::{Console, Database, Refresh, Reported, Watch, interact, interrupt};

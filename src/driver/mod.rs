@@ -8,7 +8,7 @@ mod reports;
 use std::path::Path;
 
 use compiler::syntax::{Piece, Statement, insert_of_parameters, number_named_parameters, route};
-use db::{Cursor, ErrorClass, FindFrame, Interrupter, Scalar, Value, file_lock, params};
+use db::{Cursor, ErrorClass, Interrupter, Value, file_lock, params};
 use duckdb::arrow::array::RecordBatch;
 use duckdb::arrow::datatypes::SchemaRef;
 use engine::error::{Error, Notice, Result};
@@ -19,7 +19,7 @@ use crate::Database;
 use crate::render::{Location, error_text};
 
 pub use crate::cli::main_with;
-pub use db::Builder;
+pub use db::{Builder, FindFrame, Scalar};
 pub use models::{Docs, Materialized, ModelRequest};
 pub use reports::RefreshRequest;
 
@@ -146,7 +146,7 @@ impl Driver {
 
     /// The session's `TimeZone`.
     pub fn time_zone(&self) -> Result<String> {
-        Ok(self.session.connection().setting("TimeZone")?)
+        Ok(self.session.link().setting("TimeZone")?)
     }
 
     /// The texts of the notices since the last call, each with whether it is a warning.
@@ -162,7 +162,7 @@ impl Driver {
     /// Drops the rows that were not read.
     fn end_statement(&mut self) {
         self.cursor = None;
-        self.session.connection_mut().forget_frames();
+        self.session.forget_frames();
         self.notices.append(&mut self.session.client().notices);
     }
 
@@ -180,9 +180,9 @@ impl Driver {
             let is_last = splitter.is_exhausted();
             let (sql, values) =
                 in_order(&text, parameters.take_if(|_| is_last).unwrap_or(Parameters::InOrder(Vec::new())))?;
-            self.session.connection().offer_frames(Some(refusing_frames(frames(), &sql)))?;
+            self.session.offer_frames(Some(refusing_frames(frames(), &sql)))?;
             let result = self.run(&sql, &values, is_last);
-            self.session.connection().offer_frames(None)?;
+            self.session.offer_frames(None)?;
             // With parameters, a position is one in another text.
             let location = values.is_empty().then_some(Location { script: None, line, text });
             executed = result.map_err(|error| self.failed(error, location))?;
@@ -196,7 +196,7 @@ impl Driver {
 
     fn run(&mut self, sql: &str, values: &[Value], keeps_rows: bool) -> Result<Executed> {
         let (mut tx, sql) = match values.is_empty() {
-            true => (self.session.transaction(), sql.to_owned()),
+            true => (self.session.caller(), sql.to_owned()),
             false => self.session.with_parameters(sql, values)?,
         };
         let results = match engine::session::run(&mut tx, &sql)? {
@@ -204,7 +204,7 @@ impl Driver {
             Outcome::Rows(results) => results,
             Outcome::Explained(explanation) => {
                 let text = params![reports::explanation_text(explanation)?];
-                tx.connection.with(text).start("SELECT $1 AS explanation")?
+                tx.looking(|tx| tx.connection().with(text).start("SELECT $1 AS explanation"))?
             }
             _ => return Ok(Executed::default()),
         };
@@ -212,14 +212,14 @@ impl Driver {
             return results.count().map(|_| Executed::default()).map_err(Error::typed_at(0));
         }
         let columns = results.fields.iter().map(|field| (field.name.clone(), field.type_name.clone())).collect();
-        self.cursor = Some(Cursor::new(tx.connection, results));
+        self.cursor = Some(Cursor::new(tx.link(), results));
         Ok(Executed { columns: Some(columns), written: None })
     }
 
     /// The error with the place in the statement in its message.
     fn failed(&mut self, error: Error, location: Option<Location>) -> Error {
         self.end_statement();
-        self.session.transaction().after_error();
+        self.session.caller().after_error();
         match location.filter(|_| error.position.is_some()) {
             Some(location) => error.clone().reworded(error_text(error, location)),
             None => error,
@@ -235,8 +235,8 @@ impl Driver {
         frames: &dyn Fn() -> FindFrame,
     ) -> Result<Executed> {
         // A row may refer to the one before it, which DuckDB finds only if that came in an earlier statement.
-        let links = self.transaction().reading(|tx| {
-            let connection = tx.connection;
+        let links = self.caller().reading(|tx| {
+            let connection = tx.connection();
             Ok(tx.schema().links(connection)?)
         })?;
         let plain = insert_of_parameters(sql).filter(|_| !links.has_foreign_keys);
@@ -271,12 +271,12 @@ impl Driver {
     ) -> Result<(SchemaRef, Vec<RecordBatch>)> {
         self.end_statement();
         let (sql, values) = in_order(query, parameters)?;
-        self.session.connection().offer_frames(Some(frames))?;
+        self.session.offer_frames(Some(frames))?;
         let all = self
             .session
             .query_arrow(&sql, &values)
             .and_then(|batches| Ok((batches.schema(), batches.collect::<Result<_>>()?)));
-        self.session.connection().offer_frames(None)?;
+        self.session.offer_frames(None)?;
         self.end_statement();
         all.map_err(|error| self.failed(error, None))
     }
@@ -310,8 +310,11 @@ impl Driver {
     /// The rows that are left, but for the first `skipped`. `None` if the statement gave none, or they were taken.
     pub fn take_arrow(&mut self, skipped: usize) -> Result<Option<(SchemaRef, Vec<RecordBatch>)>> {
         let Some(cursor) = self.cursor.take() else { return Ok(None) };
-        let (schema, mut batches) =
-            cursor.into_arrow(self.session.connection()).map_err(|error| self.failed(error.into(), None))?;
+        let (schema, mut batches) = self
+            .session
+            .caller()
+            .looking(|tx| cursor.into_arrow(tx.connection()))
+            .map_err(|error| self.failed(error.into(), None))?;
         batches.iter_mut().take(1).for_each(|first| *first = first.slice(skipped, first.num_rows() - skipped));
         self.end_statement();
         Ok(Some((schema, batches)))

@@ -11,9 +11,9 @@ use engine::error::{Error, Result};
 use engine::refresh::{Method, RefreshOptions, Refreshed, refresh_views_or_fail};
 use engine::schedule::{Reads, before_reading, before_reading_remote, reschedule, writing};
 use engine::session::{Replaced, create_or_replace};
-use engine::settings::{self, Cascade, with_settings};
-use engine::transaction::{Place, Transaction, statements};
-use engine::view::{Comments, Defined, Detail, in_order, schedule_for, translated, without_passwords};
+use engine::settings::{self, Cascade};
+use engine::transaction::{Caller, Place, ReadTransaction, statements};
+use engine::view::{Comments, Defined, Detail, Translated, in_order, schedule_for, without_passwords};
 
 use super::{Driver, invalid};
 use crate::render::Location;
@@ -54,9 +54,11 @@ pub struct Materialized {
 
 impl Docs {
     /// Gives the columns that the view does not have.
-    fn put_on(&self, tx: &mut Transaction, place: &Place) -> Result<Vec<String>> {
-        let connection = tx.connection;
-        let present = tx.reading(|tx| Ok(tx.schema().description(connection, place)?))?;
+    fn put_on(&self, tx: &mut Caller, place: &Place) -> Result<Vec<String>> {
+        let present = tx.reading(|tx| {
+            let connection = tx.connection();
+            Ok(tx.schema().description(connection, place)?)
+        })?;
         let (mut comments, mut missing) = (Vec::from_iter(self.view.clone().map(|text| (None, text))), Vec::new());
         for (name, case_matters, text) in &self.columns {
             let is_meant = |own: &&String| if *case_matters { *own == name } else { own.eq_ignore_ascii_case(name) };
@@ -85,9 +87,9 @@ impl Materialized {
         Self { code, summary, rows, missing_columns: Vec::new() }
     }
 
-    fn built(tx: &mut Transaction, Defined { view, reason }: Defined) -> Result<Self> {
+    fn built(tx: &mut Caller, Defined { view, reason }: Defined) -> Result<Self> {
         let count = format!("SELECT count(*) FROM {}", view.rows_for(&*view.plan()?, |_| false));
-        let rows: u64 = tx.connection.one(&count, &[])?;
+        let rows: u64 = tx.looking(|tx| tx.connection().one(&count, &[]))?;
         let size = format!("{rows} row{}", if rows == 1 { "" } else { "s" });
         let (code, summary) = match reason {
             Some(reason) => ("REPLACE", format!("rebuilt, {size}, because {reason}")),
@@ -101,14 +103,14 @@ fn label_comment(label: &str) -> String {
     format!(" /* dbt: {} */ ", label.replace('%', "%25").replace('*', "%2A"))
 }
 
-fn parsed(tx: &Transaction, sql: &str) -> Result<CreateView> {
+fn parsed(tx: &Caller, sql: &str) -> Result<CreateView> {
     match route_in(sql, &|| tx.reads_spark())? {
         Statement::CreateView(create) => Ok(create),
         _ => Err(invalid("expected CREATE MATERIALIZED VIEW".to_owned())),
     }
 }
 
-fn materialize(tx: &mut Transaction, sql: &str, request: &ModelRequest) -> Result<Materialized> {
+fn materialize(tx: &mut Caller, sql: &str, request: &ModelRequest) -> Result<Materialized> {
     // A comment before the query's first word would not be stored.
     let (start, comment) = (parsed(tx, sql)?.query.start, label_comment(&request.label));
     let at = start + tokens(&sql[start..]).next().map_or(0, |first| first.end());
@@ -120,9 +122,9 @@ fn materialize(tx: &mut Transaction, sql: &str, request: &ModelRequest) -> Resul
     before_reading_remote(tx, query)?;
     before_reading(tx, Reads::Query(query))?;
     let mode = request.from_nothing.then(|| (settings::REFRESH_MODE.0.full_name(), "full".to_owned()));
-    let done = with_settings(tx.connection, &BTreeMap::from_iter(mode), || match request.keeps_definition {
+    let done = tx.with_settings(&BTreeMap::from_iter(mode), |tx| match request.keeps_definition {
         true => refresh_as_defined(tx, &name),
-        false => translated(tx, &sql, create, replace),
+        false => Translated::of(tx, &sql, create)?.run(|sql, create| replace(tx, sql, create)),
     });
     let mut done = done.map_err(|mut error: Error| {
         error.position = error.position.map(|own| own.min(at.max(own.saturating_sub(comment.len()))));
@@ -135,7 +137,7 @@ fn materialize(tx: &mut Transaction, sql: &str, request: &ModelRequest) -> Resul
     Ok(done)
 }
 
-fn refresh_as_defined(tx: &mut Transaction, name: &Name) -> Result<Materialized> {
+fn refresh_as_defined(tx: &mut Caller, name: &Name) -> Result<Materialized> {
     let options = RefreshOptions { cascade: Some(Cascade::Off), detail: Detail::CheapCounts, ..Default::default() };
     let refreshed = writing(tx, |tx| {
         let view = tx.find_view(name)?;
@@ -145,9 +147,9 @@ fn refresh_as_defined(tx: &mut Transaction, name: &Name) -> Result<Materialized>
     Ok(Materialized::refreshed("REFRESH", refreshed))
 }
 
-fn replace(tx: &mut Transaction, sql: &str, create: &CreateView) -> Result<Materialized> {
+fn replace(tx: &mut Caller, sql: &str, create: &CreateView) -> Result<Materialized> {
     // A statement with another schedule would build the view again.
-    let new_schedule = |tx: &mut Transaction| {
+    let new_schedule = |tx: &mut ReadTransaction| {
         let Some(view) = tx.view_named(&create.name)? else { return Ok(None) };
         // What the old query cannot have, the new one may.
         let Ok(wanted) = schedule_for(tx, create.timing.as_ref(), &view) else { return Ok(None) };
@@ -166,8 +168,8 @@ fn replace(tx: &mut Transaction, sql: &str, create: &CreateView) -> Result<Mater
 }
 
 /// The place of the plain view that a name means, if creating it from `query` would make the same view.
-fn same_plain_view(tx: &mut Transaction, name: &Name, query: &str) -> Result<Option<Place>> {
-    let connection = tx.connection;
+fn same_plain_view(tx: &mut ReadTransaction, name: &Name, query: &str) -> Result<Option<Place>> {
+    let connection = tx.connection();
     let Some((place, false)) = tx.resolve(name)? else { return Ok(None) };
     let Some(stored) = tx.schema().view_sql(connection, &place)? else { return Ok(None) };
     let query = format!("(\n{query}\n)");
@@ -187,7 +189,7 @@ fn same_plain_view(tx: &mut Transaction, name: &Name, query: &str) -> Result<Opt
 }
 
 /// Whether the `CREATE VIEW` that DuckDB shows for a view in the database `home` has this query.
-fn has_query(tx: &mut Transaction, stored: &str, respelled: &str, home: &str) -> Result<bool> {
+fn has_query(tx: &mut ReadTransaction, stored: &str, respelled: &str, home: &str) -> Result<bool> {
     let stored: Vec<Token> = tokens(stored).collect();
     let mut body = stored.iter().skip_while(|token| !token.is_any(&["as", "("])).skip(1);
     let wanted: Vec<Token> = tokens(respelled).collect();
@@ -215,16 +217,16 @@ fn has_query(tx: &mut Transaction, stored: &str, respelled: &str, home: &str) ->
 impl Driver {
     /// Reads ahead what the first refresh would wait for.
     pub fn list_macros(&mut self) -> Result<()> {
-        let mut tx = self.transaction();
+        let mut tx = self.caller();
         let listing = tx.reading(|tx| Ok((!tx.catalog()?.views.is_empty()).then(|| tx.schema().clone())))?;
-        listing.map(|mut listing| listing.has_macros(tx.connection)).transpose()?;
+        listing.map(|mut listing| tx.looking(|tx| listing.has_macros(tx.connection()))).transpose()?;
         Ok(())
     }
 
     /// Whether a name is that of a `table`, a `view` or a `materialized_view`, and the indexes of the last.
     pub fn look_up(&mut self, place: Place) -> Result<(Option<&'static str>, Vec<String>)> {
         let name = Name(place.into());
-        self.transaction().reading(|tx| {
+        self.caller().reading(|tx| {
             Ok(match (tx.resolve(&name)?, tx.view_named(&name)?) {
                 (None, _) => (None, Vec::new()),
                 (Some((_, true)), _) => (Some("table"), Vec::new()),
@@ -240,7 +242,7 @@ impl Driver {
     /// If the plain view at `place` is the one that `query` would make, sets its comments, and gives the described
     /// columns that it does not have.
     pub fn keep_plain_view(&mut self, place: Place, query: &str, docs: Option<&Docs>) -> Result<Option<Vec<String>>> {
-        let (mut tx, name) = (self.transaction(), Name(place.into()));
+        let (mut tx, name) = (self.caller(), Name(place.into()));
         let Some(place) = tx.reading(|tx| same_plain_view(tx, &name, query))? else { return Ok(None) };
         docs.map_or(Ok(Vec::new()), |docs| docs.put_on(&mut tx, &place)).map(Some)
     }
@@ -251,7 +253,7 @@ impl Driver {
         let Some(Piece { text, line }) = pieces.next().filter(|_| pieces.is_exhausted()) else {
             return Err(invalid("a model must be one query, and this one has more after a semicolon".to_owned()));
         };
-        let mut tx = self.transaction();
+        let mut tx = self.caller();
         // A transaction that looked before it had the lock would miss what others commit while it waits.
         let done = match tx.in_transaction() {
             true => tx.exclusively(|tx| materialize(tx, &text, request)),
@@ -268,7 +270,7 @@ impl Driver {
             let typed = view.definition.spark_query.as_ref().unwrap_or(&view.definition.query);
             typed.contains(&comment) && !kept.iter().any(|own| view.is_at(&own[0], &ObjectName::at(&own[0], own)))
         };
-        self.transaction().reading(|tx| {
+        self.caller().reading(|tx| {
             let (all, mut doomed, mut found) = (tx.catalog()?.views.clone(), Vec::<Arc<View>>::new(), Vec::new());
             for view in in_order(tx.catalog()?, all).into_iter().rev().filter(|view| is_orphan(view)) {
                 let readers = tx.catalog()?.dependants(&view);

@@ -11,8 +11,8 @@ use engine::inspect::{Explanation, Subscription, explain_views, read_feed, statu
 use engine::refresh::{Attempt, RefreshOptions};
 use engine::session::refresh_views;
 use engine::settings::{self, Declaration};
-use engine::transaction::Transaction;
-use engine::view::{Detail, translated};
+use engine::transaction::Caller;
+use engine::view::{Detail, Translated};
 
 use super::{Driver, invalid};
 use crate::render::{Format, Output};
@@ -48,9 +48,9 @@ fn choice<T: FromValue>(argument: &str, setting: &Declaration, word: Option<&str
 }
 
 impl Driver {
-    pub(super) fn transaction(&mut self) -> Transaction<'_> {
+    pub(super) fn caller(&mut self) -> Caller<'_> {
         self.end_statement();
-        self.session.transaction()
+        self.session.caller()
     }
 
     /// A failure is reported once the views that do not depend on the failed one are refreshed.
@@ -63,7 +63,7 @@ impl Driver {
             dry_run: false,
         };
         let mut attempts = Vec::new();
-        refresh_views(&mut self.transaction(), &request.views, &options, &mut |attempt| attempts.push(attempt))?;
+        refresh_views(&mut self.caller(), &request.views, &options, &mut |attempt| attempts.push(attempt))?;
         for attempt in &attempts {
             if let Attempt::Failed { view, error } = attempt {
                 return Err(error.clone().context(format_args!("cannot refresh {view}")));
@@ -74,27 +74,27 @@ impl Driver {
 
     /// Of the named views, or of all.
     pub fn status(&mut self, views: &[String]) -> Result<String> {
-        let views = status(&mut self.transaction(), views)?;
+        let views = status(&mut self.caller(), views)?;
         printed(Format::Jsonl, |output| Ok(output.status(&views)?))
     }
 
     /// As JSON, and as text for people.
     pub fn explain(&mut self, view: &str) -> Result<(String, String)> {
-        let mut found = explain_views(&mut self.transaction(), &[view.to_owned()], true)?;
+        let mut found = explain_views(&mut self.caller(), &[view.to_owned()], true)?;
         let json = printed(Format::Jsonl, |output| Ok(output.explanations(&found)?))?;
         Ok((json, explanation_text(Explanation { sql: Vec::new(), ..found.remove(0) })?))
     }
 
     /// Of the named views, or of all.
     pub fn verify(&mut self, views: &[String], repair: bool) -> Result<String> {
-        let views = verify(&mut self.transaction(), views, repair)?;
+        let views = verify(&mut self.caller(), views, repair)?;
         printed(Format::Jsonl, |output| Ok(output.verified(&views)?))
     }
 
     /// The changes in a view's feed that `consumer` has not had.
     pub fn changes(&mut self, view: &str, consumer: Option<String>, snapshot: bool) -> Result<String> {
         printed(Format::Jsonl, |output| {
-            read_feed(&mut self.transaction(), view, &Subscription { consumer, snapshot, after: None }, |rows| {
+            read_feed(&mut self.caller(), view, &Subscription { consumer, snapshot, after: None }, |rows| {
                 output.rows(rows, &|| Ok(()))
             })
             .map(drop)
@@ -104,19 +104,21 @@ impl Driver {
     /// The database, the schema and the name of each materialized view.
     pub fn view_places(&mut self) -> Result<Vec<(String, String, String)>> {
         let place = |view: &Arc<View>| (view.home.clone(), view.name.schema.clone(), view.name.name.clone());
-        self.transaction().reading(|tx| Ok(tx.catalog()?.views.iter().map(place).collect()))
+        self.caller().reading(|tx| Ok(tx.catalog()?.views.iter().map(place).collect()))
     }
 
     /// How a `CREATE MATERIALIZED VIEW` differs from the view of its name: by `query`, `options` or `schedule`.
     pub fn difference(&mut self, sql: &str) -> Result<Option<&'static str>> {
-        let mut tx = self.transaction();
+        let mut tx = self.caller();
         let Statement::CreateView(create) = route_in(sql, &|| tx.reads_spark())? else {
             return Err(invalid("expected CREATE MATERIALIZED VIEW".to_owned()));
         };
-        Ok(tx.reading(|tx| translated(tx, sql, create, difference))?.map(|difference| match difference {
-            Difference::Query => "query",
-            Difference::Options => "options",
-            Difference::Schedule => "schedule",
-        }))
+        Ok(tx.reading(|tx| Translated::of(tx, sql, create)?.run(|sql, create| difference(tx, sql, create)))?.map(
+            |difference| match difference {
+                Difference::Query => "query",
+                Difference::Options => "options",
+                Difference::Schedule => "schedule",
+            },
+        ))
     }
 }

@@ -1,6 +1,6 @@
 //! A line for each thing that a schedule did.
 
-use engine::refresh::{Attempt, Method};
+use engine::refresh::Attempt;
 use engine::schedule::{Event, JobRun};
 use serde_json::{Value, json};
 

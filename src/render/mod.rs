@@ -14,9 +14,7 @@ mod report;
 mod tree;
 
 pub use error::{Located, Location, error_text};
-pub use log::event_json;
-pub use log::event_line;
-pub use log::log_line;
+pub use log::{event_json, event_line, log_line};
 pub use output::{Format, Grid, Output, Target};
 pub use pager::{Pager, Paging, in_system_shell};
 pub use palette::{ColorChoice, Palette};

@@ -31,7 +31,7 @@ impl Console {
     /// Runs `work`, and only says what it would do if that is to be a rehearsal.
     pub fn applying(&mut self, rehearses: bool, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         if rehearses {
-            start_rehearsal(&mut self.session.transaction())?;
+            start_rehearsal(&mut self.session.caller())?;
         }
         let worked = work(self);
         if worked.as_ref().is_err_and(super::console::ends_run) {
@@ -39,7 +39,7 @@ impl Console {
         }
         // A script that stopped halfway has not declared all its hooks. The views that it left behind still follow.
         self.session.client().applying.keeps_hooks |= worked.is_err() || self.had_error;
-        let finished = self.busy(|console| Ok(finish_applying(&mut console.session.transaction())?));
+        let finished = self.busy(|console| Ok(finish_applying(&mut console.session.caller())?));
         worked.and(finished.and_then(|actions| Ok(self.output.actions(&actions)?)))
     }
 
@@ -57,7 +57,7 @@ impl Console {
         self.session.execute("SET openivm_create_mode = 'apply'")?;
         self.session.client().applying.is_script = true;
         let pieces = scripts.iter().map(|(_, text)| pieces_of(text, self.session.reads_spark())).collect();
-        let pieces = in_dependency_order(pieces, &self.session.transaction().database_name());
+        let pieces = in_dependency_order(pieces, &self.session.database_name());
         let index = |(_, piece): &(usize, Piece)| match route(&piece.text) {
             Ok(Statement::Schema(change)) => change.created_index,
             _ => None,

@@ -60,8 +60,8 @@ impl Host for AtPrompt {
     const ROUND_LOCKS_FILE: bool = false;
 
     fn round(&mut self, looks_outside: bool) -> Result<Outlook> {
-        adopt_settings(self.session.connection(), self.turn.as_deref().unwrap_or_default())?;
-        let tx = &mut self.session.transaction();
+        adopt_settings(self.session.link(), self.turn.as_deref().unwrap_or_default())?;
+        let tx = &mut self.session.caller();
         if looks_outside {
             note_outside_change(tx)?;
         }

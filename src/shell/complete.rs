@@ -124,10 +124,14 @@ impl Console {
             Slot::Words(words) => found.extend(words),
             Slot::MaterializedView => found.extend(self.relation_names(|kind| kind == "materialized view")),
             Slot::Trigger => {
-                let mut tx = self.session.transaction();
-                found.extend(
-                    tx.catalog().iter().flat_map(|catalog| &catalog.triggers).map(|own| quoted_if_needed(&own.name)),
-                );
+                self.session.caller().looking(|tx| {
+                    found.extend(
+                        tx.catalog()
+                            .iter()
+                            .flat_map(|catalog| &catalog.triggers)
+                            .map(|own| quoted_if_needed(&own.name)),
+                    )
+                });
             }
             Slot::Relation(is_written) => {
                 found.extend(self.relation_names(|kind| !is_written || kind == "table"));
@@ -167,7 +171,7 @@ impl Console {
     }
 
     /// The names that a query gives, without ours.
-    fn looked_up(&self, query: &str) -> Vec<String> {
+    fn looked_up(&mut self, query: &str) -> Vec<String> {
         let mut found = self.session.look_up(query).unwrap_or_default().concat();
         found.retain(|word| !word.trim_start_matches('"').starts_with("openivm_"));
         found
@@ -179,7 +183,7 @@ impl Console {
     }
 
     /// The columns of the tables that a statement names, or of just the one that is called `only` there.
-    fn columns_in(&self, statement: &str, only: Option<&str>) -> Vec<String> {
+    fn columns_in(&mut self, statement: &str, only: Option<&str>) -> Vec<String> {
         let mut tables = Vec::new();
         for (place, name) in table_references(statement) {
             let alias = tokens(&statement[place.end..]).find(|token| !token.is("as")).and_then(|token| token.name());
@@ -198,7 +202,7 @@ impl Console {
         self.looked_up(&query).iter().map(|name| quoted_if_needed(name)).collect()
     }
 
-    fn members_of(&self, owner: &str, statement: &str) -> Vec<String> {
+    fn members_of(&mut self, owner: &str, statement: &str) -> Vec<String> {
         let query = format!(
             "SELECT table_name FROM information_schema.tables WHERE lower({}) IN (lower(table_schema), lower(table_catalog))",
             literal(owner)

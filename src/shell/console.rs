@@ -217,7 +217,7 @@ impl Console {
 
     pub fn move_registry(&mut self, catalog: &str, schema: &str, is_lost: bool) -> Result<()> {
         let actions =
-            self.busy(|console| Ok(move_registry(&mut console.session.transaction(), catalog, schema, is_lost)?))?;
+            self.busy(|console| Ok(move_registry(&mut console.session.caller(), catalog, schema, is_lost)?))?;
         Ok(self.output.actions(&[actions])?)
     }
 
@@ -237,7 +237,7 @@ impl Console {
             Outcome::Dropped(names) => Ok(output.dropped(&names)?),
             Outcome::Done | Outcome::Written(_) | Outcome::Refreshed { .. } => Ok(()),
         };
-        printed.inspect_err(|_| self.session.transaction().after_error())
+        printed.inspect_err(|_| self.session.caller().after_error())
     }
 }
 

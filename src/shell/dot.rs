@@ -8,7 +8,6 @@ use clap::ValueEnum;
 use engine::error::{Error, suggestion};
 use engine::inspect::definitions;
 use engine::refresh::RefreshOptions;
-use engine::session::Session;
 use engine::transaction::TransactionStatus;
 use engine::view::Detail;
 
@@ -259,8 +258,7 @@ impl Console {
 
     /// The name, kind and `CREATE` statement of each of the user's tables and views.
     pub(super) fn relations(&mut self, pattern: Option<&String>) -> Result<Vec<[String; 3]>> {
-        let (definitions, database) =
-            (definitions(&mut self.session.transaction())?, self.session.transaction().database_name());
+        let (definitions, database) = (definitions(&mut self.session.caller())?, self.session.database_name());
         let listed = self.session.look_up(
             "SELECT database_name, schema_name, table_name, 'table', sql FROM duckdb_tables() WHERE NOT internal
              UNION ALL SELECT database_name, schema_name, view_name, 'view', sql FROM duckdb_views() WHERE NOT internal ORDER BY 4, 1, 2, 3",

@@ -188,14 +188,12 @@ impl Console {
             return Ok(());
         }
         if self.background.is_none()
-            && let Ok(outlook) = outlook(&mut self.session.transaction())
+            && let Ok(outlook) = outlook(&mut self.session.caller())
             && !outlook.is_idle()
         {
             self.background = Some(Background::start(&self.session, outlook, printer(), &self.output)?);
         }
-        self.background
-            .iter()
-            .for_each(|background| background.hand_over(Some(own_settings(self.session.connection()))));
+        self.background.iter().for_each(|background| background.hand_over(Some(own_settings(self.session.link()))));
         Ok(())
     }
 }
@@ -206,5 +204,5 @@ fn prompt(console: &mut Console) -> String {
         TransactionStatus::Open => "*",
         TransactionStatus::Failed => "!",
     };
-    format!("{}{mark}> ", printable(&console.session.transaction().database_name()))
+    format!("{}{mark}> ", printable(&console.session.database_name()))
 }

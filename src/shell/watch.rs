@@ -56,7 +56,7 @@ impl Watch<'_> {
 
     fn rounds(&self) -> Result<()> {
         let mut console = self.open_when_free()?;
-        if let Some(reason) = standstill(&console.session.transaction())? {
+        if let Some(reason) = standstill(&console.session.caller())? {
             (self.say)(&format!("nothing runs, because {reason}"));
             return Ok(());
         }
@@ -138,7 +138,7 @@ impl Console {
     fn run_due(&mut self) -> Result<(Outlook, bool)> {
         let (mut failed, mut printed) = (false, Ok(()));
         self.busy(|Self { session, output, .. }| {
-            Ok(run_due(&mut session.transaction(), &mut |event: Event| {
+            Ok(run_due(&mut session.caller(), &mut |event: Event| {
                 failed |= event.is_failure();
                 let line = if output.format.is_json() {
                     event_json(&event).to_string()
@@ -152,6 +152,6 @@ impl Console {
         })?;
         printed?;
         interrupt::check()?;
-        Ok((outlook(&mut self.session.transaction())?, failed))
+        Ok((outlook(&mut self.session.caller())?, failed))
     }
 }

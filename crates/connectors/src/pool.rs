@@ -1,9 +1,7 @@
 //! Connections to other systems, which the sessions of a database keep between uses.
 
-use std::collections::HashMap;
 use std::sync::Mutex;
 
-use db::{DbError, DbResult};
 use engine::transaction::locked;
 
 /// A connection is lent to one user at a time, and comes back only if all went well.

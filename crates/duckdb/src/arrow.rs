@@ -37,18 +37,20 @@ pub(super) fn start<'a>(link: &'a Link, statement: &Statement<'a>, parameters: &
     let (arguments, mut schema) = (link.arguments(statement, parameters)?, FFI_ArrowSchema::empty());
     // SAFETY: every handle is live, DuckDB copies the arguments, and both sides lay out `schema` as Arrow specifies.
     unsafe {
-        let handle = Owned::new(c::duckdb_v2_arrow_result_destroy, |out, error| {
-            arguments.pass(|names, values, count| {
-                c::duckdb_v2_statement_execute_arrow(
-                    link.raw(),
-                    statement.raw,
-                    names,
-                    values,
-                    count,
-                    BATCH_ROWS,
-                    out,
-                    error,
-                )
+        let handle = link.between_commits(|| {
+            Owned::new(c::duckdb_v2_arrow_result_destroy, |out, error| {
+                arguments.pass(|names, values, count| {
+                    c::duckdb_v2_statement_execute_arrow(
+                        link.raw(),
+                        statement.raw,
+                        names,
+                        values,
+                        count,
+                        BATCH_ROWS,
+                        out,
+                        error,
+                    )
+                })
             })
         })?;
         call(|error| c::duckdb_v2_arrow_result_get_schema(handle.raw, (&raw mut schema).cast(), error))?;

@@ -9,8 +9,10 @@ use libduckdb_sys::v2::DUCKDB_V2_LOGICAL_TYPE_ID::*;
 
 use twox_hash::XxHash3_64;
 
+use super::connection::Connection;
 use super::error::DbResult;
-use super::handle::{Chunk, Factory, Owned, Schema, Statement, Type, call, is_valid, output};
+use super::handle::{Borrowed, Chunk, Factory, Owned, Schema, Statement, Type, call, is_valid, output};
+use super::instance::Instance;
 use super::link::Link;
 use super::result::Results;
 use super::text::bytes_at;
@@ -191,5 +193,39 @@ impl<'a> Collection<'a> {
             (0..chunk.rows()?).for_each(|row| visit(is_valid(&view, row).then(|| value(row))));
         }
         Ok(())
+    }
+}
+
+/// Rows that any connection of an instance can read, on any thread.
+pub struct SharedRows {
+    // It goes before the instance whose memory it holds.
+    rows: Collection<'static>,
+    _instance: Arc<Instance>,
+}
+
+// SAFETY: DuckDB ties no collection to a thread, and these rows are never written once they are shared.
+unsafe impl Send for SharedRows {}
+// SAFETY: each scan has a state of its own.
+unsafe impl Sync for SharedRows {}
+
+impl SharedRows {
+    /// The rows of `parts`, with the column names and collations that `query` has. `None` if their types are others.
+    pub fn like(connection: &Connection, query: &str, parts: &[&Collection]) -> DbResult<Option<Self>> {
+        let schema = connection.schema_of(&connection.prepare(query)?)?;
+        let (fields, instance) = (schema.fields()?, connection.instance().clone());
+        let types = |fields: &[Field]| fields.iter().map(|field| field.type_name.clone()).collect::<Vec<String>>();
+        if parts.iter().any(|part| types(&part.fields) != types(&fields)) {
+            return Ok(None);
+        }
+        // SAFETY: the instance is live, owns its factory, and is kept for as long as the rows are.
+        let factory =
+            Borrowed::new(|out, error| unsafe { c::duckdb_v2_instance_get_factory(instance.handle.raw, out, error) })?;
+        let mut rows = Collection::empty(factory, &schema.types()?, fields.into())?;
+        parts.iter().try_for_each(|part| rows.append_all(part))?;
+        Ok(Some(Self { rows, _instance: instance }))
+    }
+
+    pub fn get(&self) -> &Collection<'_> {
+        &self.rows
     }
 }

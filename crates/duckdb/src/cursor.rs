@@ -7,6 +7,7 @@ use super::arrow::export;
 use super::cells::{Builder, Reader};
 use super::connection::Connection;
 use super::error::DbResult;
+use super::link::Link;
 use super::result::Results;
 use super::text::TextBatch;
 use super::types::Field;
@@ -23,7 +24,7 @@ pub struct Cursor {
 unsafe impl Send for Cursor {}
 
 impl Cursor {
-    pub fn new(connection: &Connection, results: Results) -> Self {
+    pub fn new(connection: &Link, results: Results) -> Self {
         // SAFETY: the results borrow only the connection's handle, which is kept alive with them.
         let results = unsafe { std::mem::transmute::<Results<'_>, Results<'static>>(results) };
         Self { results, _connection: connection.keep_alive() }

@@ -16,6 +16,8 @@ pub struct Instance {
     pub(super) has_own_functions: std::sync::atomic::AtomicBool,
     /// Grows when a statement may have changed a catalog. Only speed depends on it.
     pub(super) catalog_changes: AtomicU64,
+    /// See [`Link::as_one_commit`](super::Link::as_one_commit).
+    pub(super) commits: std::sync::RwLock<()>,
     // Fields drop in order, and the environment must go last.
     pub(super) handle: Owned<'static, c::_duckdb_v2_instance>,
     _environment: Owned<'static, c::_duckdb_v2_environment>,
@@ -68,6 +70,7 @@ impl Instance {
                 is_first_release: version == RELEASES[0],
                 has_own_functions: false.into(),
                 catalog_changes: AtomicU64::default(),
+                commits: Default::default(),
                 handle,
                 _environment: environment,
             })

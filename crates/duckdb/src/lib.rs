@@ -36,13 +36,13 @@ mod value;
 
 pub use arrow::ArrowResults;
 pub use cells::{Builder, Scalar};
-pub use collection::Collection;
+pub use collection::{Collection, SharedRows};
 pub use connection::Connection;
 pub use cursor::Cursor;
 pub use error::{DbError, DbResult, ErrorClass};
 pub use frames::FindFrame;
 pub use instance::{Instance, library_version};
-pub use link::{Interrupter, ROW_ID_OPTIMIZERS};
+pub use link::{Interrupter, Link, ROW_ID_OPTIMIZERS};
 pub use repeated::{Planning, Repeated};
 pub use resolution::{Author, TemporaryMacro};
 pub use result::{Produces, Results};

@@ -27,6 +27,7 @@ pub struct Link {
     // A connection runs one statement at a time, and these cells keep two threads from sharing it.
     has_changed_catalog: Cell<bool>,
     has_own_optimizer_setting: Cell<bool>,
+    holds_commits: Cell<bool>,
     /// The settings that are to follow the instance again, once a statement can run.
     to_reset: RefCell<Vec<String>>,
 }
@@ -109,6 +110,7 @@ impl Link {
             shared: Arc::new(shared),
             has_changed_catalog: Cell::default(),
             has_own_optimizer_setting: Cell::default(),
+            holds_commits: Cell::default(),
             to_reset: RefCell::default(),
         };
         link.set("errors_as_json", "true")?;
@@ -127,6 +129,29 @@ impl Link {
     pub(super) fn factory(&self) -> DbResult<Factory<'_>> {
         // SAFETY: the connection is live, and owns its factory.
         Borrowed::new(|out, error| unsafe { c::duckdb_v2_connection_get_factory(self.raw(), out, error) })
+    }
+
+    pub(super) fn instance(&self) -> &Arc<Instance> {
+        &self.shared.instance
+    }
+
+    /// Runs work that commits several times. No other connection starts a statement until it ends, so none sees only
+    /// some of those commits.
+    pub fn as_one_commit<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.holding_commits(|| self.instance().commits.write(), work)
+    }
+
+    /// Runs work that fixes what a transaction sees, before or after any [`Self::as_one_commit`].
+    pub fn between_commits<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.holding_commits(|| self.instance().commits.read(), work)
+    }
+
+    fn holding_commits<Guard, T>(&self, hold: impl FnOnce() -> Guard, work: impl FnOnce() -> T) -> T {
+        let outer = self.holds_commits.replace(true);
+        let _guard = (!outer).then(hold);
+        let value = work();
+        self.holds_commits.set(outer);
+        value
     }
 
     pub(super) fn keep_alive(&self) -> KeptAlive {
@@ -212,11 +237,12 @@ impl Link {
         self.check_interrupt()?;
         let arguments = self.arguments(statement, parameters)?;
         // SAFETY: the connection and the statement are live, and DuckDB copies the arguments.
-        let result = Owned::new(c::duckdb_v2_result_destroy, |out, error| unsafe {
+        let bind = |out, error| unsafe {
             arguments.pass(|names, values, count| {
                 c::duckdb_v2_statement_execute(self.raw(), statement.raw, names, values, count, out, error)
             })
-        })?;
+        };
+        let result = self.between_commits(|| Owned::new(c::duckdb_v2_result_destroy, bind))?;
         Results::new(result, self.factory()?)
     }
 
@@ -295,11 +321,14 @@ impl Link {
     }
 
     pub(super) fn bind(&self, statement: &Statement) -> DbResult<Vec<Field>> {
+        self.schema_of(statement)?.fields()
+    }
+
+    pub(super) fn schema_of(&self, statement: &Statement) -> DbResult<Schema<'_>> {
         // SAFETY: the connection and the statement are live, and the schema of the parameters is optional.
-        let schema: Schema = Owned::new(c::duckdb_v2_schema_destroy, |out, error| unsafe {
+        Owned::new(c::duckdb_v2_schema_destroy, |out, error| unsafe {
             c::duckdb_v2_statement_bind(self.raw(), statement.raw, out, null_mut(), error)
-        })?;
-        schema.fields()
+        })
     }
 
     /// The columns of a statement, and its parameters with the types that DuckDB infers.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
 use compiler::sql::literal;
-use db::{Connection, DbError, DbResult, FromValue, Value};
+use db::{Connection, DbError, DbResult, FromValue, Link, Value};
 
 /// All that is known of a setting. `docs/reference.md` lists them from here.
 pub struct Declaration {
@@ -21,7 +21,7 @@ pub struct Declaration {
 pub struct Setting<T>(pub Declaration, PhantomData<T>);
 
 impl<T: FromValue> Setting<T> {
-    pub fn get(&self, connection: &Connection) -> DbResult<T> {
+    pub fn get(&self, connection: &Link) -> DbResult<T> {
         let name = self.0.full_name();
         let value = T::from_value(&connection.setting_value(&name)?);
         value.ok_or_else(|| DbError::other(format!("{name} has a value that it cannot have: {}", self.0.expected())))
@@ -177,16 +177,16 @@ pub fn register(connection: &Connection) -> DbResult<()> {
         .try_for_each(|name| connection.register_setting(&format!("openivm_{name}"), "VARCHAR", "", help))
 }
 
-pub fn result_settings(connection: &Connection) -> DbResult<BTreeMap<String, String>> {
+pub fn result_settings(connection: &Link) -> DbResult<BTreeMap<String, String>> {
     RESULT_SETTINGS.iter().map(|name| Ok(((*name).to_owned(), connection.setting(name)?))).collect()
 }
 
 /// The values of our settings, for another session to adopt.
-pub fn own_settings(connection: &Connection) -> Vec<(String, String)> {
+pub fn own_settings(connection: &Link) -> Vec<(String, String)> {
     setting_names().filter_map(|name| Some((name.clone(), connection.setting(&name).ok()?))).collect()
 }
 
-pub fn adopt_settings(connection: &Connection, settings: &[(String, String)]) -> DbResult<()> {
+pub fn adopt_settings(connection: &Link, settings: &[(String, String)]) -> DbResult<()> {
     settings.iter().try_for_each(|(name, value)| connection.set(name, value))
 }
 
@@ -236,7 +236,7 @@ mod tests {
     #[test]
     fn the_reference_lists_the_settings_as_they_are_declared() {
         const HEADER: &str = "| Setting | Default | Values | Meaning |\n|---|---|---|---|\n";
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference.md");
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference.md");
         let row = |own: &Declaration| {
             let values = if own.choices.is_empty() { &[own.type_name] } else { own.choices };
             let default = if own.default.is_empty() { "empty".to_owned() } else { format!("`{}`", own.default) };

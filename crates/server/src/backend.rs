@@ -9,7 +9,7 @@ use db::{Cursor, Value, params};
 use engine::error::Notice;
 use engine::inspect::with_pipeline_tables;
 use engine::session::{Outcome, Session};
-use engine::transaction::{Action, Transaction};
+use engine::transaction::{Action, Caller};
 use postgres::types::Type;
 
 use crate::catalog;
@@ -160,7 +160,7 @@ impl Backend<'_> {
                 }
                 let (view, may_write) = (find_view(&mut self.session, view)?, self.user == User::Openivm);
                 let session = self.opening.connect()?;
-                session.connection().set("TimeZone", &self.session.connection().setting("TimeZone")?)?;
+                session.link().set("TimeZone", &self.session.link().setting("TimeZone")?)?;
                 wire.client.attach(session.interrupter());
                 let started = Subscriber::start(session, view, *after, may_write, wire);
                 wire.client.attach(self.session.interrupter());
@@ -226,7 +226,7 @@ impl Backend<'_> {
             catalog::inform(&mut self.session, &self.settings)?;
         }
         let (mut tx, sql) = match (translated.as_ref().map_or(typed, |translated| &translated.sql), parameters) {
-            (sql, []) => (self.session.transaction(), sql.to_owned()),
+            (sql, []) => (self.session.caller(), sql.to_owned()),
             (sql, _) => self.session.with_parameters(sql, parameters)?,
         };
         let spelled = for_duckdb(&mut tx, &sql, &tag).map_err(Failure::without_position)?;
@@ -234,17 +234,18 @@ impl Backend<'_> {
         if translated.is_some() || spelled != sql { reply.map_err(Failure::without_position) } else { reply }
     }
 
-    fn hand_on(tx: &mut Transaction, program: Program, sql: &str, tag: String, is_of_catalog: bool) -> Served<Reply> {
+    fn hand_on(tx: &mut Caller, program: Program, sql: &str, tag: String, is_of_catalog: bool) -> Served<Reply> {
         let notes = match engine::session::run(tx, sql)? {
             Outcome::Rows(results) => {
-                return Ok(Reply::Rows(Box::new(Rows::of(Cursor::new(tx.connection, results), is_of_catalog)), tag));
+                return Ok(Reply::Rows(Box::new(Rows::of(Cursor::new(tx.link(), results), is_of_catalog)), tag));
             }
             Outcome::Explained(explanation) => {
                 let text = (program.explanation)(explanation);
                 let text = params![text.map_err(|error| Failure::new(INTERNAL, error.to_string()))?.trim_end()];
-                let lines =
-                    tx.connection.with(text).start("SELECT unnest(string_split($1, chr(10))) AS \"QUERY PLAN\"")?;
-                return Ok(Reply::Rows(Box::new(Rows::of(Cursor::new(tx.connection, lines), false)), tag));
+                let lines = tx.looking(|tx| {
+                    tx.connection().with(text).start("SELECT unnest(string_split($1, chr(10))) AS \"QUERY PLAN\"")
+                })?;
+                return Ok(Reply::Rows(Box::new(Rows::of(Cursor::new(tx.link(), lines), false)), tag));
             }
             Outcome::Written(_) if tag == "TRUNCATE" => return Ok(Reply::Done("TRUNCATE TABLE".to_owned())),
             Outcome::Written(rows) if tag == "CREATE TABLE" => return Ok(Reply::Done(format!("SELECT {rows}"))),
@@ -269,8 +270,8 @@ impl Backend<'_> {
         let sql = self.sql_of(&statement.command).unwrap_or_default();
         self.park_portals();
         let sql = catalog::translate(&sql, &self.settings).map_or(sql, |translated| translated.sql);
-        let may_bind = statement.declared.contains(&None) && check_allowed(&self.session.transaction(), &sql).is_ok();
-        statement.parameter_types(may_bind.then(|| self.session.connection()), &sql)
+        let may_bind = statement.declared.contains(&None) && check_allowed(&self.session.caller(), &sql).is_ok();
+        self.session.caller().looking(|tx| statement.parameter_types(may_bind.then(|| tx.connection()), &sql))
     }
 
     /// Finds out without changing anything.
@@ -304,19 +305,19 @@ impl Backend<'_> {
         if writes && self.user == User::Reader {
             self.before_writing(true)?;
         }
-        if !self.session.transaction().computed_paths(typed).is_empty() {
+        if !self.session.caller().computed_paths(typed).is_empty() {
             self.before_reading()?;
         }
-        let typed = &*for_duckdb(&mut self.session.transaction(), typed, &tag).map_err(Failure::without_position)?;
-        check_allowed(&self.session.transaction(), typed)?;
-        if let Some(expanded) = with_pipeline_tables(&mut self.session.transaction(), typed)? {
+        let typed = &*for_duckdb(&mut self.session.caller(), typed, &tag).map_err(Failure::without_position)?;
+        check_allowed(&self.session.caller(), typed)?;
+        if let Some(expanded) = with_pipeline_tables(&mut self.session.caller(), typed)? {
             return self.columns_of(&expanded, parameters);
         }
         let translated = catalog::translate(typed, &self.settings).filter(|_| !writes);
         let (sql, is_of_catalog) =
             translated.as_ref().map_or((typed, false), |translated| (&translated.sql, translated.reads_catalog));
         let is_ours = !matches!(statement, Statement::Read | Statement::Write(_) | Statement::Execute(_));
-        match columns_of(self.session.connection(), sql, parameters) {
+        match self.session.caller().looking(|tx| columns_of(tx.connection(), sql, parameters)) {
             Ok(fields) if !is_ours => Ok(Some(fields.iter().map(|field| Column::of(field, is_of_catalog)).collect())),
             Err(error) if writes || tag == "EXECUTE" || !parameters.is_empty() => {
                 Err(Failure::from(error).without_position())

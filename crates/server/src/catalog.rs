@@ -51,13 +51,13 @@ pub fn install(session: &mut Session) -> engine::error::Result<()> {
     let version =
         format!("PostgreSQL {SERVER_VERSION} (openivm {}, DuckDB {})", env!("CARGO_PKG_VERSION"), library_version());
     let script = DEFINITIONS.replace("{types}", &types).replace("{char}", CATALOG_CHAR).replace("{version}", &version);
-    let connection = session.connection();
-    connection.execute(&format!("ATTACH ':memory:' AS {DATABASE} (READ_WRITE)"))?;
-    connection.execute(&format!("CREATE SCHEMA {DATABASE}.standard"))?;
-    for definition in statements(&script) {
-        connection.execute(&rewritten(&definition.text, None, true))?;
-    }
-    session.transaction().exclusively(|tx| {
+    session.caller().exclusively(|tx| {
+        let connection = tx.connection();
+        connection.execute(&format!("ATTACH ':memory:' AS {DATABASE} (READ_WRITE)"))?;
+        connection.execute(&format!("CREATE SCHEMA {DATABASE}.standard"))?;
+        for definition in statements(&script) {
+            connection.execute(&rewritten(&definition.text, None, true))?;
+        }
         tx.forget_databases();
         Ok(())
     })
@@ -65,7 +65,7 @@ pub fn install(session: &mut Session) -> engine::error::Result<()> {
 
 /// Hands the catalog's views what DuckDB does not know.
 pub fn inform(session: &mut Session, settings: &Settings) -> Served<()> {
-    let views = session.transaction().reading(|tx| {
+    let views = session.caller().reading(|tx| {
         let catalog = tx.catalog()?;
         let facts = |view: &std::sync::Arc<View>| {
             Ok(serde_json::json!({"place": view.place(), "query": view.definition.query, "indexes": catalog.user_indexes(view)?}))
@@ -75,8 +75,8 @@ pub fn inform(session: &mut Session, settings: &Settings) -> Served<()> {
     let facts = serde_json::json!({"views": views, "settings": settings.values});
     let shape = "STRUCT(views STRUCT(place VARCHAR[], query VARCHAR, indexes STRUCT(name VARCHAR, columns VARCHAR[], is_unique BOOLEAN)[])[],
         settings MAP(VARCHAR, VARCHAR))";
-    let scope = session.connection().with(vec![Value::Text(facts.to_string())]);
-    Ok(scope.execute(&format!("SET VARIABLE {DATABASE} = $1::JSON::{shape}")).map(drop)?)
+    let (facts, set) = (vec![Value::Text(facts.to_string())], format!("SET VARIABLE {DATABASE} = $1::JSON::{shape}"));
+    Ok(session.caller().looking(|tx| tx.connection().with(facts).execute(&set)).map(drop)?)
 }
 
 /// `None` if the query has nothing of PostgreSQL's.

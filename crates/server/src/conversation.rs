@@ -146,7 +146,7 @@ impl Conversation<'_, '_> {
     fn start_statement(&mut self) {
         self.wire.client.attach(self.backend.session.interrupter());
         self.wire.client.start_statement(self.backend.settings.statement_limit());
-        self.backend.session.connection().forget_interrupt();
+        self.backend.session.link().forget_interrupt();
     }
 
     /// Gives back a failure that ends the connection.

@@ -3,19 +3,19 @@
 use compiler::sql::{list, literal};
 use compiler::syntax::route;
 use engine::session::Table;
-use engine::transaction::Transaction;
+use engine::transaction::Caller;
 
 use crate::failure::{BAD_VALUE, Failure, Served};
 use crate::inference::replaced;
 use crate::literals::{doubtful, respelled};
 
 /// Binding a statement already calls its table functions, so only one that the client may run is bound.
-pub fn check_allowed(tx: &Transaction, sql: &str) -> Served<()> {
+pub fn check_allowed(tx: &Caller, sql: &str) -> Served<()> {
     Ok(tx.check_confinement(sql, &route(sql)?)?)
 }
 
 /// The statement with the values of its computed paths, which can then be checked.
-fn with_known_paths(tx: &mut Transaction, sql: &str) -> Served<String> {
+fn with_known_paths(tx: &mut Caller, sql: &str) -> Served<String> {
     let mut values = Vec::new();
     for place in tx.computed_paths(sql) {
         let query = format!("SELECT system.main.to_json(({}))", &sql[place.clone()]);
@@ -31,12 +31,12 @@ fn with_known_paths(tx: &mut Transaction, sql: &str) -> Served<String> {
 }
 
 /// The text to run for a client's statement with this tag.
-pub fn for_duckdb(tx: &mut Transaction, sql: &str, tag: &str) -> Served<String> {
+pub fn for_duckdb(tx: &mut Caller, sql: &str, tag: &str) -> Served<String> {
     // A view, a macro or a prepared statement would compute its paths anew each time.
     let is_kept = tag == "PREPARE" || (tag.starts_with("CREATE") && tag != "CREATE TABLE");
     let sql = if is_kept { sql.to_owned() } else { with_known_paths(tx, sql)? };
     match doubtful(&sql) {
         literals if literals.is_empty() || (tag == "CREATE MATERIALIZED VIEW" && tx.reads_spark()) => Ok(sql),
-        literals => check_allowed(tx, &sql).and_then(|()| respelled(tx.connection, &sql, literals)),
+        literals => check_allowed(tx, &sql).and_then(|()| tx.looking(|tx| respelled(tx.connection(), &sql, literals))),
     }
 }

@@ -45,7 +45,7 @@ impl Host for InServer<'_> {
     const WRITERS_SHARE: u32 = 4;
 
     fn round(&mut self, looks_outside: bool) -> Result<Outlook> {
-        let tx = &mut self.session.transaction();
+        let tx = &mut self.session.caller();
         if looks_outside && !tx.database.is_read_only() {
             note_outside_change(tx)?;
         }

@@ -89,9 +89,9 @@ fn duration(text: &str) -> Option<Duration> {
 }
 
 /// PostgreSQL's default schema is `public`, and DuckDB's is `main`.
-fn search_path(session: &Session, given: &str) -> Served<String> {
+fn search_path(session: &mut Session, given: &str) -> Served<String> {
     let query = "SELECT EXISTS (FROM duckdb_schemas() WHERE schema_name = $1)";
-    let has_public = session.connection().one(query, &params!["public"])?;
+    let has_public = session.caller().looking(|tx| tx.connection().one(query, &params!["public"]))?;
     let entries = given.split(',').map(str::trim).filter_map(|entry| match entry.trim_matches('"') {
         "$user" | "pg_catalog" | "pg_temp" => None,
         "public" => Some(if has_public { entry } else { "main" }),
@@ -127,14 +127,14 @@ impl Settings {
     pub fn get(&self, session: &Session, name: &str) -> Option<String> {
         match name {
             "lock_timeout" => self.get(session, "openivm_lock_timeout_ms"),
-            "search_path" | "schema" => session.connection().user_search_path().ok(),
+            "search_path" | "schema" => session.user_search_path().ok(),
             TIME_ZONE => {
-                let present = session.connection().setting(name).ok()?;
+                let present = session.link().setting(name).ok()?;
                 let given =
                     self.values.get(name).filter(|given| zone::with_other_sign(given).as_ref() == Some(&present));
                 Some(given.cloned().or_else(|| zone::with_other_sign(&present)).unwrap_or(present))
             }
-            _ => self.values.get(name).cloned().or_else(|| session.connection().setting(name).ok()),
+            _ => self.values.get(name).cloned().or_else(|| session.link().setting(name).ok()),
         }
     }
 

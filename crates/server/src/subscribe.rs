@@ -13,7 +13,7 @@ use engine::catalog::View;
 use engine::catalog::feed::{changes_between, texts, with_text_for, without_texts};
 use engine::error::Result;
 use engine::session::Session;
-use engine::transaction::Transaction;
+use engine::transaction::ReadTransaction;
 use engine::view::start_feed;
 
 use crate::failure::{Failure, Served, WRONG_STATE};
@@ -44,8 +44,8 @@ pub fn rows_query(view: &View, position: u64) -> String {
     )
 }
 
-fn fields_of(tx: &mut Transaction, view: &View) -> Result<Vec<Field>> {
-    Ok(tx.connection.describe(&format!("FROM {}", view.sql_name()))?)
+fn fields_of(tx: &mut ReadTransaction, view: &View) -> Result<Vec<Field>> {
+    Ok(tx.connection().describe(&format!("FROM {}", view.sql_name()))?)
 }
 
 /// DuckDB can read these from JSON only by way of text.
@@ -67,12 +67,12 @@ impl Subscriber {
                     "create it WITH (change_feed = true), or subscribe to it once as the user openivm, without AFTER";
                 return Err(Failure::new(WRONG_STATE, format!("{name} has no change feed")).with_hint(hint));
             }
-            start_feed(&mut session.transaction(), &view)?;
+            start_feed(&mut session.caller(), &view)?;
             wire.send_notice(&format!("{name} keeps a change feed from now on"), false)?;
         }
         // The rows and the position must be of one moment.
         session.execute("BEGIN")?;
-        let (view, fields, origin, end) = session.transaction().reading(|tx| {
+        let (view, fields, origin, end) = session.caller().reading(|tx| {
             let view = tx.find_view(&Name(view.place().to_vec()))?;
             let (fields, origin) = (fields_of(tx, &view)?, tx.store()?.stored_feed_origin(&view)?);
             tx.store()?.last_change(&view).map(|last| (view, fields, origin, origin + 2 * last)).map_err(Into::into)
@@ -85,17 +85,18 @@ impl Subscriber {
         if position > end {
             return Err(Failure::new(WRONG_STATE, format!("{name} has no position {position}: its last is {end}")));
         }
-        let (connection, mut query) = (session.connection(), rows_query(&view, position));
+        let (mut caller, mut query) = (session.caller(), rows_query(&view, position));
         if after.is_some() {
             query += " LIMIT 0";
         } else {
-            let rows: u64 = connection.one(&format!("SELECT count(*) FROM {}", view.sql_name()), &[])?;
+            let count = format!("SELECT count(*) FROM {}", view.sql_name());
+            let rows: u64 = caller.reading(|tx| Ok(tx.connection().one(&count, &[])?))?;
             wire.send_notice(
                 &format!("{name} has {rows} rows at position {position}; its changes follow them"),
                 false,
             )?;
         }
-        let first = Cursor::new(connection, connection.start(&query)?);
+        let first = caller.reading(|tx| Ok(Cursor::new(tx.link(), tx.connection().start(&query)?)))?;
         Ok((
             first,
             Self { session, view, fields, origin, position: position - origin, version: None, is_in_snapshot: true },
@@ -130,7 +131,7 @@ impl Subscriber {
             Failure::new(WRONG_STATE, format!("the subscription to {} has ended, because {why}", known.name))
                 .with_hint("subscribe again, without AFTER")
         };
-        let found = self.session.transaction().reading(|tx| {
+        let found = self.session.caller().reading(|tx| {
             let Some(view) = tx.catalog()?.current(&known) else { return Ok(None) };
             let fields = if view.stamp == known.stamp { None } else { Some(fields_of(tx, &view)?) };
             Ok(Some((tx.catalog()?.feed_origin(&view)?, tx.catalog()?.feed_position(&view)?, view, fields)))
@@ -144,20 +145,27 @@ impl Subscriber {
         if end <= had {
             return Ok(None);
         }
-        let (last, connection) = (end.min(had + CHANGES_AT_ONCE), self.session.connection());
-        let results =
-            connection.with(params![&self.view.key, had, last, self.position]).start(&self.changes_query())?;
-        let changes = Cursor::new(connection, results.finish()?);
+        let (last, query) = (end.min(had + CHANGES_AT_ONCE), self.changes_query());
+        let range = params![&self.view.key, had, last, self.position];
+        let changes = self
+            .session
+            .caller()
+            .reading(|tx| Ok(Cursor::new(tx.link(), tx.connection().with(range).start(&query)?.finish()?)))?;
         // The feed forgets its oldest changes first, so none was missing if the first is still there.
         let first = format!("SELECT count(*) FROM {}", changes_between(&self.view));
-        if connection.one::<u64>(&first, &params![&self.view.key, had, had + 1])? == 0 {
+        if self
+            .session
+            .caller()
+            .looking(|tx| tx.connection().one::<u64>(&first, &params![&self.view.key, had, had + 1]))?
+            == 0
+        {
             return Err(over(&format!(
                 "the client fell behind: the feed no longer holds the changes after position {}",
                 self.origin + self.position
             )));
         }
         // The view may have been created again since the catalog was read.
-        if self.session.transaction().reading(|tx| Ok(tx.store()?.stored_feed_origin(&self.view)?))? != self.origin {
+        if self.session.caller().reading(|tx| Ok(tx.store()?.stored_feed_origin(&self.view)?))? != self.origin {
             return Err(over("the view was replaced"));
         }
         self.position = 2 * last;
@@ -193,5 +201,5 @@ impl Subscriber {
 }
 
 pub fn find_view(session: &mut Session, name: &Name) -> Served<Arc<View>> {
-    Ok(session.transaction().reading(|tx| tx.find_view(name))?)
+    Ok(session.caller().reading(|tx| tx.find_view(name))?)
 }

@@ -82,8 +82,8 @@ impl Opening {
     fn of(mut first: Session, folders: &[PathBuf], program: Program) -> Result<Self> {
         let job_runner = first.client().job_runner.clone();
         crate::catalog::install(&mut first)?;
-        let tx = &mut first.transaction();
-        tx.confine(folders, !job_runner.is_empty())?;
+        let tx = &mut first.caller();
+        tx.looking(|tx| tx.confine(folders, !job_runner.is_empty()))?;
         for notice in tx.client.notices.drain(..) {
             if let Notice::Warning(text) = notice {
                 tracing::warn!("{text}");
@@ -91,14 +91,14 @@ impl Opening {
         }
         // The first reader of a view on commit would otherwise wait for this.
         before_transaction(tx)?;
-        let (database, settings) = (first.database().clone(), own_settings(first.connection()));
+        let (database, settings) = (first.database().clone(), own_settings(first.link()));
         Ok(Self { database, program, settings, job_runner, has_ended: AtomicBool::new(false) })
     }
 
     pub fn connect(&self) -> engine::error::Result<Session> {
         let mut session = self.database.connect()?;
         session.client().job_runner.clone_from(&self.job_runner);
-        adopt_settings(session.connection(), &self.settings)?;
+        adopt_settings(session.link(), &self.settings)?;
         Ok(session)
     }
 
@@ -242,10 +242,8 @@ impl Server {
             sleep(TICK / 5);
         }
         if !has_crashed && !opening.database.0.is_read_only() {
-            opening
-                .connect()?
-                .connection()
-                .execute(&format!("CHECKPOINT {}", compiler::sql::identifier(&opening.database.0.name)))?;
+            let checkpoint = format!("CHECKPOINT {}", compiler::sql::identifier(&opening.database.0.name));
+            opening.connect()?.caller().looking(|tx| tx.connection().execute(&checkpoint))?;
         }
         Ok(())
     }

@@ -70,7 +70,7 @@ impl Backend<'_> {
             Block::Explicit | Block::Failed => self.transaction.block = Block::Failed,
         }
         self.park_portals();
-        self.session.transaction().after_error();
+        self.session.caller().after_error();
         Ok(())
     }
 

@@ -99,7 +99,8 @@ pub fn copy_in(
     format: &Format,
     idle_limit: Duration,
 ) -> Served<u64> {
-    let fields = session.connection().as_user(|user| user.describe(&format!("SELECT {columns} FROM {table}")));
+    let query = format!("SELECT {columns} FROM {table}");
+    let fields = session.caller().looking(|tx| tx.connection().as_user(|user| user.describe(&query)));
     let (fields, is_binary) =
         (fields.map_err(|error| Failure::from(error).without_position())?, format.style == Style::Binary);
     let is_json = |field: &Field| postgres_type(&field.type_name) == Type::JSON;

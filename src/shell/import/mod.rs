@@ -78,7 +78,7 @@ impl Console {
         let loaded = self.busy(|console| console.load(&mut import));
         for table in &import.temporary_tables {
             // This fails only in a failed transaction, whose rollback drops the table.
-            self.session.connection().execute(&format!("DROP TABLE IF EXISTS {table}")).ok();
+            self.session.caller().looking(|tx| tx.connection().execute(&format!("DROP TABLE IF EXISTS {table}"))).ok();
         }
         // The statement is ours, so a place in it would mean nothing.
         Some(loaded.map_err(|error| match error.downcast::<Error>() {
@@ -89,11 +89,11 @@ impl Console {
 
     fn load(&mut self, import: &mut Import) -> ShellResult<()> {
         let target = import.table.0.iter().map(|part| identifier(part)).collect::<Vec<String>>().join(".");
-        let rows = self.session.transaction().reading(|tx| {
+        let rows = self.session.caller().reading(|tx| {
             if tx.resolve(&import.table)?.is_some() {
-                import.columns = Some(tx.connection.as_user(|user| columns_of(user, &target))?);
+                import.columns = Some(tx.connection().as_user(|user| columns_of(user, &target))?);
             }
-            let rows = import.rows(tx.connection)?;
+            let rows = import.rows(tx.connection())?;
             tx.client.notices.append(&mut import.notices);
             Ok(rows)
         })?;

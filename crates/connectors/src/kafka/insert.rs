@@ -2,9 +2,8 @@
 
 use compiler::sql::{identifier, list};
 use compiler::syntax::{Write, tokens};
-use engine::bind::ObjectName;
 use engine::error::{Error, Result};
-use engine::transaction::Transaction;
+use engine::transaction::Writer;
 
 use super::catalog::Topic;
 use super::output::follow_written_topic;
@@ -13,7 +12,7 @@ use super::sink::leave_rows;
 const ROWS: &str = "temp.main.openivm_to_send";
 
 /// Gives the number of rows. Any other write is refused.
-pub fn insert_into_topic(tx: &mut Transaction, sql: &str, write: &Write, topic: &Topic) -> Result<u64> {
+pub fn insert_into_topic(tx: &mut Writer, sql: &str, write: &Write, topic: &Topic) -> Result<u64> {
     let only = write.targets.first().filter(|target| write.targets.len() == 1 && target.only_appends());
     let inserted = only.and_then(|target| target.inserted.as_ref());
     let Some(inserted) = inserted.filter(|own| tokens(&sql[own.source.end..]).all(|token| token.is(";"))) else {
@@ -28,11 +27,11 @@ pub fn insert_into_topic(tx: &mut Transaction, sql: &str, write: &Write, topic: 
     follow_written_topic(tx, topic, None)?;
     tx.atomically(|tx| {
         let table = topic.table.sql(&topic.home);
-        tx.connection.execute(&format!("CREATE OR REPLACE TEMP TABLE {ROWS} AS FROM {table} LIMIT 0"))?;
+        tx.connection().execute(&format!("CREATE OR REPLACE TEMP TABLE {ROWS} AS FROM {table} LIMIT 0"))?;
         let rows = tx.run_as_typed(&format!("{start}{}", &sql[inserted.source.clone()]));
         let rows = rows.map_err(|error| error.shifted(start.len(), inserted.source.start))?.count()?;
         leave_rows(&mut tx.store()?, topic, ROWS)?;
-        tx.connection.execute(&format!("DROP TABLE {ROWS}"))?;
+        tx.connection().execute(&format!("DROP TABLE {ROWS}"))?;
         Ok(rows)
     })
 }

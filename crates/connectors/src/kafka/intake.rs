@@ -1,29 +1,27 @@
 //! Takes the new records of a topic into its table, a batch at a time. Each batch commits with its offsets, so a record
 //! counts once wherever the process is killed. Other sessions can write while a batch is fetched.
 
-use super::records::Layout;
 use compiler::sql::identifier;
-use compiler::syntax::{Statement, route, tokens};
+use compiler::syntax::{Statement, route};
 use db::{Collection, Queryable, Scope};
 use engine::capture::write_table;
-use engine::catalog::{View, now};
+use engine::catalog::now;
 use engine::error::{Error, Result};
-use engine::transaction::Transaction;
+use engine::transaction::{Caller, ReadTransaction, Writer};
 
 use super::Clients;
 use super::catalog::{Envelope, KafkaCatalog, KafkaStore, Topic};
-use super::output::follow_written_topic;
-use super::records::{TableChange, misfits_as_rows, table_change, unread};
+use super::records::{Layout, TableChange, misfits_as_rows, table_change, unread};
 use super::tombstones::{check_for_missed_tombstones, remove_rows_without_records};
 use crate::kafka::client::{Cluster, Extent, Order, Reader, Reading, Records};
 
-pub(super) fn extent_of(tx: &Transaction, reader: &Reader, topic: &Topic) -> Result<Extent> {
-    let extent = reader.extent(&topic.name, &|| tx.connection.check_interrupt())?;
+pub(super) fn extent_of(tx: &Caller, reader: &Reader, topic: &Topic) -> Result<Extent> {
+    let extent = reader.extent(&topic.name, &|| tx.link().check_interrupt())?;
     Ok(extent.ok_or_else(|| reader.cluster.missing_topic(&topic.name))?)
 }
 
 /// Asks the cluster how many offsets a topic's table is behind. It writes nothing.
-pub fn backlog(tx: &mut Transaction, topic: &Topic) -> Result<u64> {
+pub fn backlog(tx: &mut ReadTransaction, topic: &Topic) -> Result<u64> {
     let cluster = tx.catalog()?.cluster_of(topic)?;
     let extent = tx.database.state::<Clients>().with_reader(&cluster, |reader| extent_of(tx, reader, topic))?;
     let offsets: u64 = unread(topic, &extent)?.0.iter().map(|range| (range.end - range.start) as u64).sum();
@@ -31,7 +29,7 @@ pub fn backlog(tx: &mut Transaction, topic: &Topic) -> Result<u64> {
 }
 
 /// Up to the offsets at which the topic ends now. It needs the write lock.
-pub fn take_in(tx: &mut Transaction, topic: &Topic) -> Result<()> {
+pub fn take_in(tx: &mut Writer, topic: &Topic) -> Result<()> {
     let (cluster, clients): (Cluster, _) = (tx.catalog()?.cluster_of(topic)?, tx.database.state::<Clients>());
     tx.client.activity.set(format!("reading {}", topic.table));
     let read = |reader: &Reader| {
@@ -46,18 +44,18 @@ pub fn take_in(tx: &mut Transaction, topic: &Topic) -> Result<()> {
 }
 
 /// Whether no other session has changed a topic's table, or read into it, since `topic` was looked up.
-pub(super) fn is_current(tx: &mut Transaction, topic: &Topic) -> Result<bool> {
+pub(super) fn is_current(tx: &mut ReadTransaction, topic: &Topic) -> Result<bool> {
     Ok(tx.catalog()?.topic(&topic.home, &topic.table)?.as_ref() == Some(topic))
 }
 
 /// Whether the cluster still has the topic that a reading began with. A fetch does not tell.
-pub(super) fn is_same_topic(tx: &Transaction, reader: &Reader, name: &str, extent: &Extent) -> Result<bool> {
-    Ok(reader.describe(name, &|| tx.connection.check_interrupt())?.is_some_and(|found| found.id.is(&extent.id)))
+pub(super) fn is_same_topic(tx: &Caller, reader: &Reader, name: &str, extent: &Extent) -> Result<bool> {
+    Ok(reader.describe(name, &|| tx.link().check_interrupt())?.is_some_and(|found| found.id.is(&extent.id)))
 }
 
 /// False if the topic or its table changed meanwhile, so that the reading must start again.
-fn read_to_end(tx: &mut Transaction, reader: &Reader, mut topic: Topic) -> Result<bool> {
-    let (name, began) = (topic.name.clone(), now(tx.connection).timestamp_millis());
+fn read_to_end(tx: &mut Writer, reader: &Reader, mut topic: Topic) -> Result<bool> {
+    let (name, began) = (topic.name.clone(), now(tx.link()).timestamp_millis());
     let extent = tx.unlocked(|tx| extent_of(tx, reader, &topic))?;
     if !is_current(tx, &topic)? {
         return Ok(false);
@@ -74,14 +72,14 @@ fn read_to_end(tx: &mut Transaction, reader: &Reader, mut topic: Topic) -> Resul
         return remove_rows_without_records(tx, reader, topic);
     }
     let any_row = format!("SELECT 1 FROM {} LIMIT 1", topic.table.sql(&topic.home));
-    let is_empty = is_keyed && tx.connection.first::<i32>(&any_row, &[])?.is_none();
+    let is_empty = is_keyed && tx.connection().first::<i32>(&any_row, &[])?.is_none();
     // A tombstone that went before the table had any row is no loss.
     let mut since = if is_empty { Some(began) } else { topic.read_at };
     let mut reading =
         Reading::new(reader, &name, &wanted, if is_keyed { Order::ByTime } else { Order::WithinPartitions });
     loop {
-        let fetch = |tx: &mut Transaction| {
-            let records = reading.next_batch(&|| tx.connection.check_interrupt())?;
+        let fetch = |tx: &mut ReadTransaction| {
+            let records = reading.next_batch(&|| tx.link().check_interrupt())?;
             Ok((records.is_none() || is_same_topic(tx, reader, &name, &extent)?, records))
         };
         let (is_same, records) = tx.unlocked(fetch)?;
@@ -109,8 +107,8 @@ fn read_to_end(tx: &mut Transaction, reader: &Reader, mut topic: Topic) -> Resul
     }
 }
 
-fn apply(tx: &mut Transaction, topic: &Topic, records: &Records) -> Result<()> {
-    let (connection, table) = (tx.connection, topic.table.sql(&topic.home));
+fn apply(tx: &mut Writer, topic: &Topic, records: &Records) -> Result<()> {
+    let (connection, table) = (tx.connection(), topic.table.sql(&topic.home));
     let TableChange { empties, removed, added, misfits } =
         table_change(connection, (topic, &Layout::of(connection, topic)?), records)?;
     if empties {
@@ -129,23 +127,23 @@ fn apply(tx: &mut Transaction, topic: &Topic, records: &Records) -> Result<()> {
     Ok(())
 }
 
-fn write_rows(tx: &mut Transaction, sql: &str, rows: &Collection) -> Result<()> {
+fn write_rows(tx: &mut Writer, sql: &str, rows: &Collection) -> Result<()> {
     if rows.rows == 0 { Ok(()) } else { write(tx, sql, vec![("openivm_records".to_owned(), rows)]) }
 }
 
 /// As a user's write, so that views and triggers hear of it.
-fn write(tx: &mut Transaction, sql: &str, tables: Vec<(String, &Collection)>) -> Result<()> {
-    let given = Scope { tables, ..Scope::plain(tx.connection) };
+fn write(tx: &mut Writer, sql: &str, tables: Vec<(String, &Collection)>) -> Result<()> {
+    let given = Scope { tables, ..Scope::plain(tx.connection()) };
     match route(sql)? {
         Statement::Write(write) => {
-            write_table(&mut tx.given(given), sql, &write).map(drop).map_err(Error::without_position)
+            tx.with_given(given, |tx| write_table(tx, sql, &write).map(drop)).map_err(Error::without_position)
         }
         _ => Ok(()),
     }
 }
 
 /// Deletes the rows that agree with one of `keys` in these columns.
-pub(super) fn remove_rows(tx: &mut Transaction, topic: &Topic, keys: &Collection, columns: &[String]) -> Result<()> {
+pub(super) fn remove_rows(tx: &mut Writer, topic: &Topic, keys: &Collection, columns: &[String]) -> Result<()> {
     let (table, same) = (topic.table.sql(&topic.home), same_key(columns));
     write_rows(tx, &format!("DELETE FROM {table} AS own USING openivm_records AS other WHERE {same}"), keys)
 }

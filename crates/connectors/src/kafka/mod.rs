@@ -25,10 +25,10 @@ use engine::catalog::Catalog;
 use engine::connector::{Connector, Remote, System};
 use engine::error::Result;
 use engine::sink::Sink;
-use engine::transaction::{Action, Transaction};
+use engine::transaction::{Action, Writer};
 
 use self::catalog::KafkaCatalog;
-use self::client::{Cluster, Reader, Writer};
+use self::client::{Cluster, Reader, TopicWriter};
 use self::sink::TopicSink;
 use self::source::{TopicSource, WORDS};
 use self::statements::{attach_cluster, create_topic, creates_topic, detach_cluster};
@@ -42,7 +42,7 @@ impl Connector for Kafka {
         &[&TopicSink]
     }
 
-    fn attach_or_detach(&self, tx: &mut Transaction, sql: &str) -> Result<Option<Vec<Action>>> {
+    fn attach_or_detach(&self, tx: &mut Writer, sql: &str) -> Result<Option<Vec<Action>>> {
         let Some(name) = detached_name(sql) else {
             let attach = attach_of_type(sql, WORDS.kind, "the brokers in quotes, such as 'localhost:9092'")?;
             return attach.map(|attach| attach_cluster(tx, &attach)).transpose();
@@ -52,7 +52,7 @@ impl Connector for Kafka {
         is_cluster.then(|| detach_cluster(tx, &name)).transpose()
     }
 
-    fn create(&self, tx: &mut Transaction, sql: &str, object: &CreateObject) -> Result<Option<Vec<Action>>> {
+    fn create(&self, tx: &mut Writer, sql: &str, object: &CreateObject) -> Result<Option<Vec<Action>>> {
         creates_topic(tx, object)?.then(|| create_topic(tx, sql, object)).transpose()
     }
 
@@ -80,7 +80,7 @@ impl Connector for Kafka {
 #[derive(Default)]
 pub struct Clients {
     readers: Idle<Reader>,
-    writers: Idle<Writer>,
+    writers: Idle<TopicWriter>,
 }
 
 impl Clients {
@@ -93,9 +93,9 @@ impl Clients {
         self.readers.lend(idle.map_or_else(|| Reader::new(cluster), Ok)?, work)
     }
 
-    pub fn with_writer<R>(&self, cluster: &Cluster, work: impl FnOnce(&Writer) -> DbResult<R>) -> DbResult<R> {
+    pub fn with_writer<R>(&self, cluster: &Cluster, work: impl FnOnce(&TopicWriter) -> DbResult<R>) -> DbResult<R> {
         let idle = self.writers.take(|idle| idle.cluster.is_reached_as(cluster));
-        let mut writer = idle.unwrap_or_else(|| Writer::new(cluster));
+        let mut writer = idle.unwrap_or_else(|| TopicWriter::new(cluster));
         writer.cluster.topics.clone_from(&cluster.topics);
         self.writers.lend(writer, work)
     }

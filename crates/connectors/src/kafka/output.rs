@@ -3,22 +3,22 @@
 use engine::catalog::View;
 use engine::error::{ErrorKind, Result};
 use engine::sink::Sink;
-use engine::transaction::Transaction;
+use engine::transaction::{ReadTransaction, Writer};
 
 use super::Clients;
 use super::catalog::{KafkaCatalog, KafkaStore, Topic};
 use super::sink::TopicSink;
 
 /// Due before records are left for a topic. A `newcomer` is about to send all its rows anyway.
-pub(super) fn follow_written_topic(tx: &mut Transaction, topic: &Topic, newcomer: Option<&View>) -> Result<()> {
+pub(super) fn follow_written_topic(tx: &mut Writer, topic: &Topic, newcomer: Option<&View>) -> Result<()> {
     let (cluster, name, clients) = (tx.catalog()?.cluster_of(topic)?, &topic.name, tx.database.state::<Clients>());
     // Other writers would wait while a transaction asks, and a cluster that is down is the sender's to find out about.
     let is_down = tx.catalog()?.outgoing(&topic.home, &topic.destination())?.is_some_and(|own| own.failure.is_some());
     if is_down || (tx.in_transaction() && cluster.known(name).written.is_some()) {
         return Ok(());
     }
-    let describe = |tx: &mut Transaction| {
-        Ok(clients.with_reader(&cluster, |reader| reader.describe(name, &|| tx.connection.check_interrupt()))?)
+    let describe = |tx: &mut ReadTransaction| {
+        Ok(clients.with_reader(&cluster, |reader| reader.describe(name, &|| tx.link().check_interrupt()))?)
     };
     let found = match tx.unlocked(describe) {
         Ok(Some(found)) => found,

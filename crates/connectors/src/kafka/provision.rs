@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use compiler::syntax::{Name, mentioned_names, tokens};
+use compiler::syntax::Name;
 use db::DbResult;
 use engine::bind::ObjectName;
 use engine::catalog::{Outgoing, View, now};
 use engine::error::{Error, Result};
-use engine::transaction::Transaction;
+use engine::transaction::{Caller, ReadTransaction, WriteTransaction};
 
 use super::Clients;
 use super::catalog::{Envelope, KafkaCatalog, KafkaStore, Topic};
@@ -118,7 +118,7 @@ impl TopicOptions {
 /// Has the cluster hold the topic, and stores it. Says what was done. With `converges`, a topic that exists gets the
 /// partitions and the configuration that the options ask for. A rehearsal only asks the cluster.
 pub fn provision(
-    tx: &mut Transaction,
+    tx: &mut WriteTransaction,
     mut topic: Topic,
     options: &TopicOptions,
     converges: bool,
@@ -130,7 +130,7 @@ pub fn provision(
         tx.store()?.remove_outgoing(&doomed)?;
     }
     let done = clients.with_reader(&cluster, |reader| {
-        let done = match reader.extent(&topic.name, &|| tx.connection.check_interrupt())? {
+        let done = match reader.extent(&topic.name, &|| tx.link().check_interrupt())? {
             None => create(tx, reader, &mut topic, options),
             Some(extent) => adopt(tx, reader, (&mut topic, &extent), &options.settings, converges),
         }?;
@@ -141,7 +141,12 @@ pub fn provision(
     Ok(tx.store()?.save_topic(&topic).map(|()| done)?)
 }
 
-fn create(tx: &mut Transaction, reader: &Reader, topic: &mut Topic, options: &TopicOptions) -> Result<Vec<String>> {
+fn create(
+    tx: &mut WriteTransaction,
+    reader: &Reader,
+    topic: &mut Topic,
+    options: &TopicOptions,
+) -> Result<Vec<String>> {
     let TopicSettings { partitions, replicas, config } = &options.settings;
     let mut settings = TopicSettings { partitions: *partitions, replicas: *replicas, config: config.clone() };
     if topic.envelope != Envelope::Append {
@@ -153,16 +158,16 @@ fn create(tx: &mut Transaction, reader: &Reader, topic: &mut Topic, options: &To
     if !tx.is_rehearsing() {
         let is_ours = Admin::new(&reader.cluster)?.create(&topic.name, &settings)?;
         topic.id = await_partitions(tx, reader, &topic.name, 1)?.map(|extent| extent.id);
-        topic.read_at = Some(now(tx.connection).timestamp_millis());
+        topic.read_at = Some(now(tx.link()).timestamp_millis());
         tx.store()?.learn(topic, |known| known.created = topic.id.clone().filter(|_| is_ours))?;
     }
     Ok(vec![format!("new topic {}", topic.name)])
 }
 
 /// The brokers hear of a change a moment after the controller has made it.
-fn await_partitions(tx: &Transaction, reader: &Reader, topic: &str, count: usize) -> DbResult<Option<Extent>> {
+fn await_partitions(tx: &Caller, reader: &Reader, topic: &str, count: usize) -> DbResult<Option<Extent>> {
     for _ in 0..100 {
-        let extent = reader.extent(topic, &|| tx.connection.check_interrupt())?;
+        let extent = reader.extent(topic, &|| tx.link().check_interrupt())?;
         if extent.as_ref().is_some_and(|extent| extent.offsets.len() >= count) {
             return Ok(extent);
         }
@@ -172,7 +177,7 @@ fn await_partitions(tx: &Transaction, reader: &Reader, topic: &str, count: usize
 }
 
 fn adopt(
-    tx: &mut Transaction,
+    tx: &mut ReadTransaction,
     reader: &Reader,
     (topic, extent): (&mut Topic, &Extent),
     settings: &TopicSettings,
@@ -210,7 +215,7 @@ fn adopt(
 }
 
 /// For a new view, if it writes a topic.
-pub fn provision_for_view(tx: &mut Transaction, view: &View) -> Result<()> {
+pub fn provision_for_view(tx: &mut WriteTransaction, view: &View) -> Result<()> {
     let Some(name) = view.written_remote() else { return Ok(()) };
     if tx.catalog()?.topic(&view.home, &name)?.is_none() {
         provision_undeclared(tx, view, &name)?;
@@ -218,7 +223,7 @@ pub fn provision_for_view(tx: &mut Transaction, view: &View) -> Result<()> {
     tx.catalog()?.topic(&view.home, &name)?.map_or(Ok(()), |topic| follow_written_topic(tx, &topic, Some(view)))
 }
 
-fn provision_undeclared(tx: &mut Transaction, view: &View, name: &ObjectName) -> Result<()> {
+fn provision_undeclared(tx: &mut WriteTransaction, view: &View, name: &ObjectName) -> Result<()> {
     let (mut options, _) = TopicOptions::parse(&view.definition.options)?;
     let has_key = view.definition.columns.iter().any(|column| Origin::of(column) != Origin::Field);
     options.envelope.get_or_insert(if has_key { Envelope::Upsert } else { Envelope::Append });
@@ -227,7 +232,7 @@ fn provision_undeclared(tx: &mut Transaction, view: &View, name: &ObjectName) ->
 }
 
 /// Forgets a topic whose table or view is gone. If it is ours, it is deleted after the commit.
-pub fn release(tx: &mut Transaction, topic: &Topic) -> Result<()> {
+pub fn release(tx: &mut WriteTransaction, topic: &Topic) -> Result<()> {
     tx.store()?.remove_topic(topic)?;
     let is_shared = |other: &Topic| other.home == topic.home && other.destination() == topic.destination();
     let (cluster, name) = (tx.catalog()?.cluster_of(topic)?, &topic.name);
@@ -242,7 +247,7 @@ pub fn release(tx: &mut Transaction, topic: &Topic) -> Result<()> {
     match tx
         .database
         .state::<Clients>()
-        .with_reader(&cluster, |reader| reader.describe(name, &|| tx.connection.check_interrupt()))
+        .with_reader(&cluster, |reader| reader.describe(name, &|| tx.link().check_interrupt()))
     {
         Err(error) if error.is_interrupt() => return Err(error.into()),
         Ok(Some(found)) if !found.id.is(&created) => {

@@ -5,12 +5,12 @@ use engine::catalog::outgoing::{Destination, Outgoing};
 use engine::catalog::{Catalog, Target};
 use engine::error::Result;
 use engine::sink::Recipient;
-use engine::transaction::Transaction;
+use engine::transaction::ReadTransaction;
 use serde::{Deserialize, Serialize};
 
 use super::Clients;
 use super::catalog::KafkaCatalog;
-use super::client::{Admin, Writer};
+use super::client::{Admin, TopicWriter};
 
 /// Progress is stored after so many records.
 const RECORDS_AT_ONCE: u64 = 100_000;
@@ -42,8 +42,8 @@ impl Recipient for TopicName {
         false
     }
 
-    fn send(&self, tx: &mut Transaction, outgoing: &Outgoing) -> Result<()> {
-        let (connection, clients, name) = (tx.connection, tx.database.state::<Clients>(), &self.name);
+    fn send(&self, tx: &mut ReadTransaction, outgoing: &Outgoing) -> Result<()> {
+        let (connection, clients, name) = (tx.connection(), tx.database.state::<Clients>(), &self.name);
         tx.client.activity.set(format!("sending to {name}"));
         let cluster = tx.catalog()?.attached_cluster(&outgoing.home, &self.cluster)?;
         match outgoing.reread(connection)? {
@@ -66,7 +66,7 @@ impl Recipient for TopicName {
 }
 
 /// What was sent before a failure may be sent again, in the same order.
-fn send_records(connection: &Connection, writer: &Writer, topic: &str, outgoing: &Outgoing) -> DbResult<()> {
+fn send_records(connection: &Connection, writer: &TopicWriter, topic: &str, outgoing: &Outgoing) -> DbResult<()> {
     let (interrupted, (first, last, _)) = (&|| connection.check_interrupt(), outgoing.waiting(connection)?);
     let mut sending = writer.open(topic, interrupted)?;
     for start in (first..=last).step_by(RECORDS_AT_ONCE as usize) {

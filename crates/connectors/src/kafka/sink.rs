@@ -5,10 +5,10 @@ use compiler::plan::Plan;
 use compiler::sql::{identifier, is_nested, list, literal, type_name};
 use db::{Connection, DbError, DbResult, Queryable, Scope};
 use engine::bind::{ObjectName, TableColumn, columns_of};
-use engine::catalog::{Catalog, Destination, Outgoing, Store, View};
+use engine::catalog::{Catalog, Destination, Store, View};
 use engine::error::{Error, Result};
 use engine::sink::{Change, Recipient, Sink, TableWriter, as_change};
-use engine::transaction::Transaction;
+use engine::transaction::{ReadTransaction, WriteTransaction, Writer};
 
 use super::catalog::{Envelope, KafkaCatalog, Topic};
 use super::output::follow_written_topic;
@@ -176,7 +176,7 @@ impl Sink for TopicSink {
         view.written_remote().map(|topic| topic.to_string())
     }
 
-    fn check_new(&self, tx: &mut Transaction, view: &View) -> Result<()> {
+    fn check_new(&self, tx: &mut ReadTransaction, view: &View) -> Result<()> {
         let store = tx.store()?;
         let Some(name) = view.written_remote() else { return Ok(()) };
         let envelope = store.topic(&view.home, &name)?.map_or(Envelope::Append, |topic| topic.envelope);
@@ -187,18 +187,18 @@ impl Sink for TopicSink {
         Ok(TopicOptions::parse(options)?.1)
     }
 
-    fn provisions(&self, tx: &mut Transaction, view: &View) -> Result<Option<&'static str>> {
+    fn provisions(&self, tx: &mut ReadTransaction, view: &View) -> Result<Option<&'static str>> {
         Ok(Some(match topic_of(tx.catalog()?, view) {
             Ok(_) => "a topic that exists",
             Err(_) => "a topic that is created unless the cluster has it",
         }))
     }
 
-    fn provision(&self, tx: &mut Transaction, view: &View) -> Result<()> {
+    fn provision(&self, tx: &mut WriteTransaction, view: &View) -> Result<()> {
         provision_for_view(tx, view)
     }
 
-    fn before_refresh(&self, tx: &mut Transaction, view: &View) -> Result<()> {
+    fn before_refresh(&self, tx: &mut Writer, view: &View) -> Result<()> {
         topic_of(tx.catalog()?, view).map_or(Ok(()), |topic| follow_written_topic(tx, &topic, None))
     }
 

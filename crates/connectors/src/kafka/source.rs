@@ -9,7 +9,7 @@ use engine::catalog::outgoing::Destination;
 use engine::catalog::{Catalog, Store};
 use engine::connector::{Remote, RemoteSource, Watcher, Words};
 use engine::error::Result;
-use engine::transaction::Transaction;
+use engine::transaction::{ReadTransaction, WriteTransaction, Writer};
 
 use super::catalog::{KafkaCatalog, KafkaStore, Topic};
 use super::client::Cluster;
@@ -54,15 +54,15 @@ impl RemoteSource for TopicSource {
         Some(self.topic.destination())
     }
 
-    fn backlog(&self, tx: &mut Transaction) -> Result<u64> {
+    fn backlog(&self, tx: &mut ReadTransaction) -> Result<u64> {
         backlog(tx, &self.topic)
     }
 
-    fn take_in(&self, tx: &mut Transaction) -> Result<()> {
+    fn take_in(&self, tx: &mut Writer) -> Result<()> {
         take_in(tx, &self.topic)
     }
 
-    fn write(&self, tx: &mut Transaction, sql: &str, write: &Write) -> Result<u64> {
+    fn write(&self, tx: &mut Writer, sql: &str, write: &Write) -> Result<u64> {
         insert_into_topic(tx, sql, write, &self.topic)
     }
 
@@ -70,7 +70,7 @@ impl RemoteSource for TopicSource {
         store.remove_topic(&self.topic)
     }
 
-    fn release(&self, tx: &mut Transaction) -> Result<()> {
+    fn release(&self, tx: &mut WriteTransaction) -> Result<()> {
         release(tx, &self.topic)
     }
 

@@ -1,18 +1,18 @@
 //! `ATTACH` and `DETACH` of a Kafka cluster, and `CREATE TABLE` in its schema. No form of `CREATE` deletes anything.
 
-use super::records::Layout;
 use compiler::sql::qualified;
 use compiler::syntax::{Attach, Body, CreateObject, IfExists, Name};
 use db::ErrorClass;
 use engine::apply::{change_schema_as_given, define_table};
 use engine::bind::{ObjectName, columns_of};
-use engine::catalog::{Destination, database_type};
+use engine::catalog::database_type;
 use engine::error::{Error, Result};
-use engine::transaction::{Action, Transaction};
+use engine::transaction::{Action, ReadTransaction, Writer};
 
 use super::Clients;
 use super::catalog::{KafkaCatalog, KafkaStore, Topic};
 use super::provision::{TopicOptions, provision};
+use super::records::Layout;
 use super::sending::TopicName;
 use crate::kafka::client::{Cluster, SECRET_OPTIONS, STORED_OPTIONS};
 
@@ -41,7 +41,7 @@ fn cluster_of(Attach { address: servers, name, options, .. }: &Attach) -> Result
 }
 
 /// The file remembers it, so the same statement in a later run changes nothing.
-pub fn attach_cluster(tx: &mut Transaction, attach: &Attach) -> Result<Vec<Action>> {
+pub fn attach_cluster(tx: &mut Writer, attach: &Attach) -> Result<Vec<Action>> {
     let (mut cluster, home, name) = (cluster_of(attach)?, tx.database_name(), &attach.name);
     if tx.may_direct_passwords() {
         cluster.allow_password();
@@ -59,7 +59,7 @@ pub fn attach_cluster(tx: &mut Transaction, attach: &Attach) -> Result<Vec<Actio
             ))
             .with_hint("use ATTACH OR REPLACE"));
         }
-        None if database_type(tx.connection, name)?.is_some()
+        None if database_type(tx.connection(), name)?.is_some()
             || ["main", "k8s"].contains(&name.to_lowercase().as_str()) =>
         {
             return Err(Error::catalog(format!(
@@ -67,7 +67,7 @@ pub fn attach_cluster(tx: &mut Transaction, attach: &Attach) -> Result<Vec<Actio
             ))
             .with_hint("attach it AS another name"));
         }
-        _ if database_type(tx.connection, &home)?.is_none_or(|kind| kind != "duckdb") => {
+        _ if database_type(tx.connection(), &home)?.is_none_or(|kind| kind != "duckdb") => {
             return Err(Error::new(format!(
                 "a Kafka cluster can be attached only to a DuckDB database, and {home} is none"
             )));
@@ -79,7 +79,7 @@ pub fn attach_cluster(tx: &mut Transaction, attach: &Attach) -> Result<Vec<Actio
         change_schema_as_given(tx, &format!("CREATE SCHEMA IF NOT EXISTS {}", qualified(&[&home, name])))?;
         Ok(tx.store()?.set_cluster(&home, name, Some(&cluster))?)
     })?;
-    let (clients, connection) = (tx.database.state::<Clients>(), tx.connection);
+    let (clients, connection) = (tx.database.state::<Clients>(), tx.connection());
     match tx.unlocked(|_| Ok(clients.with_reader(&cluster, |reader| reader.greet(&|| connection.check_interrupt()))))? {
         Err(error) if error.is_interrupt() => return Err(error.into()),
         answer => answer.unwrap_or_else(|error| tx.warn(error.to_string())),
@@ -89,7 +89,7 @@ pub fn attach_cluster(tx: &mut Transaction, attach: &Attach) -> Result<Vec<Actio
 }
 
 /// Its topics stay as they are, and their tables become plain ones.
-pub fn detach_cluster(tx: &mut Transaction, name: &str) -> Result<Vec<Action>> {
+pub fn detach_cluster(tx: &mut Writer, name: &str) -> Result<Vec<Action>> {
     let (home, is_own) = (tx.database_name(), |table: &ObjectName| table.schema.eq_ignore_ascii_case(name));
     let catalog = tx.catalog()?;
     let users = catalog.views.iter().filter(|view| view.home == home);
@@ -120,7 +120,7 @@ pub fn detach_cluster(tx: &mut Transaction, name: &str) -> Result<Vec<Action>> {
 }
 
 /// Whether a statement creates a table in the schema of a cluster, other than one that is plain from before.
-pub fn creates_topic(tx: &mut Transaction, object: &CreateObject) -> Result<bool> {
+pub fn creates_topic(tx: &mut ReadTransaction, object: &CreateObject) -> Result<bool> {
     if object.kind != "table" || !tx.catalog().is_ok_and(|catalog| catalog.clusters().is_ok_and(|all| !all.is_empty()))
     {
         return Ok(false);
@@ -131,7 +131,7 @@ pub fn creates_topic(tx: &mut Transaction, object: &CreateObject) -> Result<bool
     Ok(!is_plain && tx.catalog()?.cluster(home, &name.schema)?.is_some())
 }
 
-pub fn create_topic(tx: &mut Transaction, sql: &str, object: &CreateObject) -> Result<Vec<Action>> {
+pub fn create_topic(tx: &mut Writer, sql: &str, object: &CreateObject) -> Result<Vec<Action>> {
     let place = tx.place_for_new(&object.name)?;
     let (home, name) = (&place[0], ObjectName::at(&place[0], &place));
     if matches!(object.body, Body::Query(..)) {
@@ -141,7 +141,7 @@ pub fn create_topic(tx: &mut Transaction, sql: &str, object: &CreateObject) -> R
     let object = &CreateObject { options: Some(object.options.clone().unwrap_or_default()), ..object.clone() };
     let (options, unused) = TopicOptions::parse(object.options.as_deref().unwrap_or_default())?;
     let converges = tx.applies()? || object.if_exists == IfExists::Replace;
-    let before = columns_of(tx.connection, &name.sql(home)).ok();
+    let before = columns_of(tx.connection(), &name.sql(home)).ok();
     if before.is_some() && !converges {
         return define_table(tx, sql, object, false);
     }
@@ -154,8 +154,8 @@ pub fn create_topic(tx: &mut Transaction, sql: &str, object: &CreateObject) -> R
         let mut topic = options.topic(home, name, known.as_ref())?;
         let mut actions = define_table(tx, sql, object, converges)?;
         topic.error_table = options.error_table.as_ref().map(|errors| error_table(tx, home, errors)).transpose()?;
-        Layout::of(tx.connection, &topic)?;
-        let has_grown = before.as_ref().map(Vec::len) < Some(columns_of(tx.connection, &name.sql(home))?.len());
+        Layout::of(tx.connection(), &topic)?;
+        let has_grown = before.as_ref().map(Vec::len) < Some(columns_of(tx.connection(), &name.sql(home))?.len());
         if known.is_some() && has_grown {
             tx.warn(format!("the rows that {name} has already read are NULL in its new columns"));
         }
@@ -177,14 +177,14 @@ pub fn create_topic(tx: &mut Transaction, sql: &str, object: &CreateObject) -> R
 }
 
 /// Creates it if need be.
-fn error_table(tx: &mut Transaction, home: &str, given: &Name) -> Result<ObjectName> {
+fn error_table(tx: &mut Writer, home: &str, given: &Name) -> Result<ObjectName> {
     let place = tx.place_for_new(given)?;
     let name = ObjectName::at(home, &place);
     if name.catalog.is_some() || tx.catalog()?.cluster(home, &name.schema)?.is_some() {
         return Err(Error::new(format!("the error table {name} must be a plain table in the database {home}")));
     }
     change_schema_as_given(tx, &format!("CREATE TABLE IF NOT EXISTS {} ({ERROR_COLUMNS})", name.sql(home)))?;
-    let columns = columns_of(tx.connection, &name.sql(home))?;
+    let columns = columns_of(tx.connection(), &name.sql(home))?;
     let wanted = ERROR_COLUMNS.split(", ").filter_map(|column| column.split(' ').next());
     match wanted.into_iter().find(|wanted| !columns.iter().any(|column| column.name.eq_ignore_ascii_case(wanted))) {
         Some(missing) => {

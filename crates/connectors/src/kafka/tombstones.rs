@@ -1,29 +1,28 @@
 //! Compaction removes a tombstone after `delete.retention.ms`, so a table that read nothing for that long may never see
 //! it. By then the key's other records are gone too, and the rows to delete are those whose keys the topic lacks.
 
-use super::records::Layout;
 use compiler::sql::{identifier, list};
 use db::{Collection, Scope};
 use engine::catalog::now;
 use engine::error::Result;
-use engine::transaction::Transaction;
+use engine::transaction::{ReadTransaction, Writer};
 
 use super::catalog::{KafkaCatalog, KafkaStore, Topic};
 use super::intake::{extent_of, is_current, is_same_topic, remove_rows, same_key};
-use super::records::{check_may_skip, keys_of};
+use super::records::{Layout, check_may_skip, keys_of};
 use crate::kafka::client::{Extent, Order, Reader, Reading};
 
 /// For a reading that met offsets without records, none of which is older than `since`. Marks the topic if its table
 /// must be compared with it. Gives the warning if that cannot be done, and the table may go on regardless.
 pub(super) fn check_for_missed_tombstones(
-    tx: &mut Transaction,
+    tx: &mut ReadTransaction,
     reader: &Reader,
     topic: &mut Topic,
     (extent, since): (&Extent, Option<i64>),
 ) -> Result<Option<String>> {
     let config = reader.config(&topic.name).or(tx.catalog()?.cluster_of(topic)?.known(&topic.name).config);
-    let age = since.map_or(i64::MAX, |time| now(tx.connection).timestamp_millis().saturating_sub(time));
-    if !config.may_drop_tombstone_after(age) || Layout::of(tx.connection, topic)?.key_columns().is_empty() {
+    let age = since.map_or(i64::MAX, |time| now(tx.link()).timestamp_millis().saturating_sub(time));
+    if !config.may_drop_tombstone_after(age) || Layout::of(tx.connection(), topic)?.key_columns().is_empty() {
         return Ok(None);
     }
     topic.may_lack_tombstones = config.keeps_every_key() || extent.offsets.iter().all(|range| range.start == 0);
@@ -39,12 +38,12 @@ pub(super) fn check_for_missed_tombstones(
 }
 
 /// Does nothing unless the topic is marked. False if the topic or its table changed meanwhile.
-pub(super) fn remove_rows_without_records(tx: &mut Transaction, reader: &Reader, topic: Topic) -> Result<bool> {
+pub(super) fn remove_rows_without_records(tx: &mut Writer, reader: &Reader, topic: Topic) -> Result<bool> {
     if !topic.may_lack_tombstones {
         return Ok(true);
     }
-    let (connection, layout) = (tx.connection, Layout::of(tx.connection, &topic)?);
-    let read_keys = |tx: &mut Transaction| {
+    let (connection, layout) = (tx.connection(), Layout::of(tx.connection(), &topic)?);
+    let read_keys = |tx: &mut ReadTransaction| {
         let (mut batches, mut ends) = (Vec::<Collection>::new(), Vec::new());
         // A record may be compacted away under the first pass, in favour of a newer one that the second then finds.
         for _ in 0..2 {

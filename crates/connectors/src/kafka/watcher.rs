@@ -6,10 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use db::ErrorClass;
 use engine::connector::{Remote, Watcher};
-use engine::error::{ErrorKind, Result};
-use engine::transaction::{Transaction, locked};
+use engine::transaction::locked;
 
 use super::catalog::Topic;
 use super::source::TopicSource;

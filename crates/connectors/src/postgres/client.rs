@@ -6,7 +6,6 @@ use std::cell::RefCell;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
-use compiler::sql::{list, literal};
 use db::{DbError, DbResult, ErrorClass, Row, Value, params};
 use engine::catalog::{View, with_constants};
 use engine::connector::{Lease, Server, ServerAddress};

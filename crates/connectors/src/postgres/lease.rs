@@ -4,12 +4,12 @@
 //! take the lease between the check and the commit.
 
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use compiler::sql::{identifier, literal};
 use db::{DbError, DbResult, ErrorClass, Queryable, params};
-use engine::catalog::{Id, Store, View};
+use engine::catalog::{Id, View};
 use engine::connector::{Lease, Server};
 use engine::transaction::locked;
 

@@ -9,7 +9,7 @@ use engine::connector::Server;
 use engine::database::Shared;
 use engine::error::{Error, Result};
 use engine::sink::{Recipient, Sink};
-use engine::transaction::Transaction;
+use engine::transaction::ReadTransaction;
 use serde::{Deserialize, Serialize};
 
 use super::sink::PublishedTable;
@@ -45,14 +45,14 @@ impl Recipient for TableOf {
         true
     }
 
-    fn send(&self, tx: &mut Transaction, outgoing: &Outgoing) -> Result<()> {
+    fn send(&self, tx: &mut ReadTransaction, outgoing: &Outgoing) -> Result<()> {
         let Some(view) = self.view(tx.catalog()?, &outgoing.home) else { return Ok(()) };
         let Some((address, name)) = &view.definition.delivery.to_server else { return Ok(()) };
         tx.client.activity.set(format!("publishing {}", view.name));
         let publish = |way: fn(&Table, &Connection, &Outgoing) -> DbResult<bool>| {
             with_server(tx.database, address, |server| {
-                at_one_moment(tx.connection, outgoing, |latest| {
-                    way(&Table::of(server, &view, name)?, tx.connection, latest)
+                at_one_moment(tx.connection(), outgoing, |latest| {
+                    way(&Table::of(server, &view, name)?, tx.connection(), latest)
                 })
             })
         };

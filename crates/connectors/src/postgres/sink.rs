@@ -7,7 +7,7 @@ use db::DbResult;
 use engine::catalog::{Catalog, Destination, Store, Target, View};
 use engine::error::{Error, Result};
 use engine::sink::{Change, NEW_WEIGHT, OLD_WEIGHT, Recipient, Sink, paired};
-use engine::transaction::Transaction;
+use engine::transaction::{ReadTransaction, WriteTransaction};
 
 use super::sending::{TableOf, refuse_taken_table};
 use super::types::as_json;
@@ -50,7 +50,7 @@ impl Sink for PublishedTable {
         view.definition.delivery.to_server.as_ref().map(|(server, table)| format!("{} in {server}", table.join(".")))
     }
 
-    fn check_new(&self, tx: &mut Transaction, view: &View) -> Result<()> {
+    fn check_new(&self, tx: &mut ReadTransaction, view: &View) -> Result<()> {
         let store = tx.store()?;
         let Some(target @ (_, table)) = &view.definition.delivery.to_server else { return Ok(()) };
         if let Some(name) = view.definition.columns.iter().chain(table).find(|name| name.len() > LONGEST_NAME) {
@@ -115,7 +115,7 @@ impl Sink for PublishedTable {
         Some(Target(format!("the table {} in {server}", table.join("."))))
     }
 
-    fn resume(&self, tx: &mut Transaction, view: &View) -> Result<()> {
+    fn resume(&self, tx: &mut WriteTransaction, view: &View) -> Result<()> {
         Ok(start_again(&mut tx.store()?, view)?)
     }
 

@@ -10,13 +10,13 @@ use db::Queryable;
 use crate::capture::{Wrote, write};
 use crate::catalog::{Host, Id, View};
 use crate::error::{Error, Result};
-use crate::transaction::{Action, Transaction};
+use crate::transaction::{Action, ReadTransaction, Writer};
 
 /// How often each row is there: a view's name, a mode and a script.
 type Hooks = BTreeMap<(String, String, String), u64>;
 
 /// The database whose hooks a statement writes, and their table as SQL.
-pub fn hooks_written(tx: &mut Transaction, statement: &Write) -> Result<Option<(String, String)>> {
+pub fn hooks_written(tx: &mut ReadTransaction, statement: &Write) -> Result<Option<(String, String)>> {
     let target = statement.targets.iter().find(|target| target.table.last().eq_ignore_ascii_case(HOOKS_TABLE));
     let Some(([home, schema, name], _)) = target.map(|target| tx.resolve(&target.table)).transpose()?.flatten() else {
         return Ok(None);
@@ -27,14 +27,14 @@ pub fn hooks_written(tx: &mut Transaction, statement: &Write) -> Result<Option<(
     Ok(is_own.then(|| qualified(&[&home, &schema, &name])).map(|table| (home, table)))
 }
 
-fn read(tx: &Transaction, table: &str) -> Result<Hooks> {
+fn read(tx: &ReadTransaction, table: &str) -> Result<Hooks> {
     let rows = tx
-        .connection
+        .connection()
         .all(&format!("SELECT view_name, lower(mode), hook_sql, count(*) FROM {table} GROUP BY ALL"), &[])?;
     Ok(rows.into_iter().map(|(view, mode, script, copies)| ((view, mode, script), copies)).collect())
 }
 
-fn view_of_hook(tx: &mut Transaction, home: &str, name: &str) -> Result<Arc<View>> {
+fn view_of_hook(tx: &mut ReadTransaction, home: &str, name: &str) -> Result<Arc<View>> {
     let views: Vec<&Arc<View>> = tx.catalog()?.views.iter().filter(|view| view.home == home).collect();
     let names: Vec<String> = views.iter().map(|view| view.name.to_string()).collect();
     let found = views
@@ -49,12 +49,12 @@ fn view_of_hook(tx: &mut Transaction, home: &str, name: &str) -> Result<Arc<View
 
 /// In apply mode it also says what became of each hook, and keeps one row of it.
 pub fn write_hooks<'s>(
-    tx: &mut Transaction<'s>,
+    tx: &mut Writer<'_, 's>,
     sql: &str,
     statement: &Write,
     (home, table): &(String, String),
 ) -> Result<(Wrote<'s>, Vec<Action>)> {
-    tx.all_or_nothing(|tx| {
+    tx.for_statement(|tx| {
         // With `WHERE NOT EXISTS`, a script declares hooks that it does not insert.
         let sources =
             statement.targets.iter().filter_map(|target| Some(&sql[target.inserted.as_ref()?.source.clone()]));
@@ -87,7 +87,7 @@ pub fn write_hooks<'s>(
 }
 
 /// A view for which a script inserted hooks keeps only those.
-pub(super) fn drop_undeclared_hooks(tx: &mut Transaction) -> Result<Vec<Action>> {
+pub(super) fn drop_undeclared_hooks(tx: &mut Writer) -> Result<Vec<Action>> {
     let declared: Vec<(Id, String, String)> = std::mem::take(&mut tx.client.applying.hooks);
     let (mut views, mut actions) = (tx.catalog()?.views.clone(), Vec::new());
     views.retain(|view| !tx.client.applying.keeps_hooks && declared.iter().any(|(id, ..)| *id == view.id()));

@@ -6,10 +6,10 @@ use db::{Queryable, Value, params};
 use super::tables::{apply_table, change_schema_as_given};
 use crate::bind::ObjectName;
 use crate::error::{Error, Result};
-use crate::transaction::{Action, Transaction};
+use crate::transaction::{Action, ReadTransaction, Writer};
 
 /// Any of DuckDB's own objects.
-pub fn apply_object(tx: &mut Transaction, sql: &str, object: &CreateObject) -> Result<Vec<Action>> {
+pub fn apply_object(tx: &mut Writer, sql: &str, object: &CreateObject) -> Result<Vec<Action>> {
     if object.kind == "table" {
         return apply_table(tx, sql, object);
     }
@@ -34,15 +34,15 @@ pub fn apply_object(tx: &mut Transaction, sql: &str, object: &CreateObject) -> R
 }
 
 /// Whether the statement defines a macro that exists, in the words in which DuckDB shows it.
-fn is_stored_macro(tx: &mut Transaction, sql: &str, object: &CreateObject) -> Result<bool> {
+fn is_stored_macro(tx: &mut ReadTransaction, sql: &str, object: &CreateObject) -> Result<bool> {
     let (Ok(place), Body::Declared(rest)) = (tx.place_for_new(&object.name), &object.body) else { return Ok(false) };
-    let (connection, name) = (tx.connection, ObjectName::at(&place[0], &place));
+    let (connection, name) = (tx.connection(), ObjectName::at(&place[0], &place));
     let stored = tx.schema().routines_in(connection, &place[0])?;
     Ok(stored.iter().any(|own| own.kind == "MACRO" && own.name.is(&name) && own.rest == sql[rest.clone()]))
 }
 
 /// The definitions of all the objects of this kind and bare name.
-fn catalog_entries(tx: &Transaction, object: &CreateObject) -> Result<Vec<Value>> {
+fn catalog_entries(tx: &ReadTransaction, object: &CreateObject) -> Result<Vec<Value>> {
     let (listing, name, definition) = match object.kind {
         "view" | "recursive view" => ("views", "view", "sql"),
         "macro" | "function" => ("functions", "function", "(parameters, macro_definition)::VARCHAR"),
@@ -53,5 +53,5 @@ fn catalog_entries(tx: &Transaction, object: &CreateObject) -> Result<Vec<Value>
         _ => ("types", "type", "schema_name"),
     };
     let query = format!("SELECT {definition} FROM duckdb_{listing}() WHERE lower({name}_name) = lower($1) ORDER BY 1");
-    Ok(tx.connection.all(&query, &params![object.name.last()])?)
+    Ok(tx.connection().all(&query, &params![object.name.last()])?)
 }

@@ -3,7 +3,7 @@
 use compiler::syntax::{Pipeline, Statement, Verb, tokens};
 
 use crate::error::Result;
-use crate::transaction::{Action, Transaction};
+use crate::transaction::{Action, Caller};
 
 /// The start of a statement, to name it by.
 pub fn excerpt(sql: &str) -> String {
@@ -11,12 +11,12 @@ pub fn excerpt(sql: &str) -> String {
     if words.chars().count() > 60 { words.chars().take(59).chain(['…']).collect() } else { words }
 }
 
-pub fn start_rehearsal(tx: &mut Transaction) -> Result<()> {
+pub fn start_rehearsal(tx: &mut Caller) -> Result<()> {
     tx.begin("BEGIN").map(|()| tx.client.applying.is_rehearsal = true)
 }
 
 /// What a rehearsal says in place of running a statement, if it does not run it.
-pub fn passed_over(tx: &Transaction, sql: &str, statement: &Statement) -> Option<Vec<Action>> {
+pub fn passed_over(tx: &Caller, sql: &str, statement: &Statement) -> Option<Vec<Action>> {
     match statement {
         _ if !tx.is_rehearsing() => None,
         Statement::Begin | Statement::Commit | Statement::Rollback => Some(Vec::new()),
@@ -41,6 +41,6 @@ pub fn passed_over(tx: &Transaction, sql: &str, statement: &Statement) -> Option
 }
 
 /// Reports a statement that a rehearsal has run.
-pub fn rehearsed(tx: &Transaction, sql: &str) -> Vec<Action> {
+pub fn rehearsed(tx: &Caller, sql: &str) -> Vec<Action> {
     tx.acted(excerpt(sql), "run", None)
 }

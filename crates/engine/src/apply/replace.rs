@@ -10,17 +10,21 @@ use crate::error::Result;
 use crate::refresh::{RefreshOptions, Refreshed, refresh_beside_sessions, refresh_one, refresh_views_or_fail};
 use crate::schedule::writing;
 use crate::settings::{self, Cascade, Mode};
-use crate::transaction::Transaction;
+use crate::transaction::{Caller, ReadTransaction, Writer};
 use crate::view::{Defined, Detail, define_view, in_place_of, schedule_for, with_definition};
 
 /// Creates a view, or builds it in place of one with other stages.
-pub fn define(tx: &mut Transaction, sql: &str, create: &CreateView, if_exists: IfExists) -> Result<Option<Defined>> {
+pub fn define(tx: &mut Writer, sql: &str, create: &CreateView, if_exists: IfExists) -> Result<Option<Defined>> {
     define_view(tx, sql, create, if_exists, |tx, old| refresh_one(tx, old, Mode::Auto, Detail::Nothing).map(drop))
 }
 
 /// The view that a statement replaces and the one that takes its place, if both have the same stages.
-pub(super) fn with_same_stages(tx: &mut Transaction, sql: &str, create: &CreateView) -> Result<Option<[Arc<View>; 2]>> {
-    if tx.catalog()?.views.is_empty() || settings::REFRESH_MODE.get(tx.connection)? == Mode::Full {
+pub(super) fn with_same_stages(
+    tx: &mut ReadTransaction,
+    sql: &str,
+    create: &CreateView,
+) -> Result<Option<[Arc<View>; 2]>> {
+    if tx.catalog()?.views.is_empty() || settings::REFRESH_MODE.get(tx.link())? == Mode::Full {
         return Ok(None);
     }
     let place = tx.place_for_new(&create.name)?;
@@ -36,19 +40,19 @@ pub(super) fn with_same_stages(tx: &mut Transaction, sql: &str, create: &CreateV
 /// Replaces a view by refreshing it, if only its constants, comments or layout differ. The caller need not hold the
 /// write lock.
 pub fn replace_by_refresh(
-    tx: &mut Transaction,
+    tx: &mut Caller,
     sql: &str,
     create: &CreateView,
     detail: Detail,
 ) -> Result<Option<Refreshed>> {
     let Some([old, new]) = tx.reading(|tx| with_same_stages(tx, sql, create))? else { return Ok(None) };
     if let Some(refreshed) = refresh_beside_sessions(tx, (&old, &new), detail)? {
-        let sets_off_more = |tx: &mut Transaction| {
+        let sets_off_more = |tx: &mut ReadTransaction| {
             Ok(tx.catalog().map(|catalog| catalog.has_occasions() || !catalog.triggers.is_empty())?)
         };
         return if tx.reading(sets_off_more)? { writing(tx, |_| Ok(Some(refreshed))) } else { Ok(Some(refreshed)) };
     }
     let options = RefreshOptions { cascade: Some(Cascade::Off), detail, ..RefreshOptions::default() };
-    let refresh = |tx: &mut Transaction| refresh_views_or_fail(tx, vec![new.clone()], &options);
+    let refresh = |tx: &mut Writer| refresh_views_or_fail(tx, vec![new.clone()], &options);
     writing(tx, |tx| Ok(in_place_of(tx, (&old, &new), refresh)?.and_then(|mut all| all.pop())))
 }

@@ -9,7 +9,7 @@ use crate::bind::{ObjectName, TableColumn, columns_of};
 use crate::catalog::Property;
 use crate::error::{Error, Result};
 use crate::sink::is_lossless;
-use crate::transaction::{Action, Place, Transaction};
+use crate::transaction::{Action, Place, ReadTransaction, Writer};
 use crate::view::{cast_mode, change_schema};
 
 /// The name of an empty table that is made to learn what a definition means.
@@ -38,12 +38,12 @@ fn body(sql: &str, body: &Body, with_rows: bool) -> (String, [usize; 2]) {
     }
 }
 
-pub fn apply_table(tx: &mut Transaction, sql: &str, object: &CreateObject) -> Result<Vec<Action>> {
+pub fn apply_table(tx: &mut Writer, sql: &str, object: &CreateObject) -> Result<Vec<Action>> {
     define_table(tx, sql, object, tx.applies()?)
 }
 
 /// With `applies`, a table that exists is altered to fit.
-pub fn define_table(tx: &mut Transaction, sql: &str, object: &CreateObject, applies: bool) -> Result<Vec<Action>> {
+pub fn define_table(tx: &mut Writer, sql: &str, object: &CreateObject, applies: bool) -> Result<Vec<Action>> {
     let place = tx.place_for_new(&object.name)?;
     let (home, name) = (&place[0], ObjectName::at(&place[0], &place));
     object.options.iter().try_for_each(|options| cast_mode(options).map(drop))?;
@@ -75,37 +75,37 @@ pub fn define_table(tx: &mut Transaction, sql: &str, object: &CreateObject, appl
     })
 }
 
-fn shape(tx: &Transaction, [database, schema, table]: [&str; 3]) -> Result<Shape> {
+fn shape(tx: &ReadTransaction, [database, schema, table]: [&str; 3]) -> Result<Shape> {
     let (of, place) =
         ("(database_name, schema_name, lower(table_name)) = ($1, $2, lower($3))", params![database, schema, table]);
     let details = format!("SELECT column_default, is_nullable FROM duckdb_columns() WHERE {of} ORDER BY column_index");
     let constraints = format!(
         "SELECT constraint_text FROM duckdb_constraints() WHERE {of} AND constraint_type <> 'NOT NULL' ORDER BY 1"
     );
-    let columns = columns_of(tx.connection, &qualified(&[database, schema, table]))?;
-    let columns = columns.into_iter().zip(tx.connection.all::<(Option<String>, bool)>(&details, &place)?);
+    let columns = columns_of(tx.connection(), &qualified(&[database, schema, table]))?;
+    let columns = columns.into_iter().zip(tx.connection().all::<(Option<String>, bool)>(&details, &place)?);
     Ok(Shape {
         columns: columns.map(|(column, (default, nullable))| (column, default, nullable)).collect(),
-        constraints: tx.connection.all(&constraints, &place)?,
+        constraints: tx.connection().all(&constraints, &place)?,
     })
 }
 
-fn wanted_shape(tx: &mut Transaction, sql: &str, object: &CreateObject, place: &Place) -> Result<Shape> {
+fn wanted_shape(tx: &mut ReadTransaction, sql: &str, object: &CreateObject, place: &Place) -> Result<Shape> {
     let (body, [from, to]) = body(sql, &object.body, false);
     // A temporary table leaves the file alone, but can have no foreign key into it.
     let is_temporary =
-        tx.connection.as_user(|user| user.describe(&format!("CREATE TEMP TABLE {WANTED} {body}"))).is_ok();
+        tx.connection().as_user(|user| user.describe(&format!("CREATE TEMP TABLE {WANTED} {body}"))).is_ok();
     let probe = if is_temporary { ["temp", "main", WANTED] } else { [&place[0], &place[1], WANTED] };
     let start = format!("CREATE {}TABLE {} ", if is_temporary { "TEMP " } else { "" }, qualified(&probe));
-    let created = tx.connection.as_user(|user| user.execute(&format!("{start}{body}"))).map_err(Error::typed_at(0));
+    let created = tx.connection().as_user(|user| user.execute(&format!("{start}{body}"))).map_err(Error::typed_at(0));
     created.map_err(|error| error.shifted(start.len() + from, to))?;
     let shape = shape(tx, probe)?;
-    tx.connection.execute(&format!("DROP TABLE {}", qualified(&probe)))?;
+    tx.connection().execute(&format!("DROP TABLE {}", qualified(&probe)))?;
     Ok(shape)
 }
 
 /// Alters a table to fit its definition, if that loses nothing, and says how.
-fn converge_table(tx: &mut Transaction, sql: &str, object: &CreateObject, place: &Place) -> Result<Vec<String>> {
+fn converge_table(tx: &mut Writer, sql: &str, object: &CreateObject, place: &Place) -> Result<Vec<String>> {
     let name = ObjectName::at(&place[0], place);
     if !tx.resolve(&object.name)?.is_some_and(|(_, is_table)| is_table) {
         return Err(Error::new(format!("{name} already exists, as a view")));
@@ -173,7 +173,7 @@ fn converge_table(tx: &mut Transaction, sql: &str, object: &CreateObject, place:
     Ok(changes)
 }
 
-pub fn change_schema_as_given(tx: &mut Transaction, sql: &str) -> Result<()> {
+pub fn change_schema_as_given(tx: &mut Writer, sql: &str) -> Result<()> {
     match route(sql)? {
         Statement::Schema(change) => change_schema(tx, sql, &change).map(drop),
         _ => Err(Error::new(format!("apply mode cannot run {}", excerpt(sql)))),

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::refresh::refresh_one;
 use crate::schedule::{reschedule, writing};
 use crate::settings::{Cascade, Mode, result_settings};
-use crate::transaction::{Action, Applying, Transaction};
+use crate::transaction::{Action, Applying, Caller, ReadTransaction, Writer};
 use crate::view::{Defined, Detail, cascading, compile_new, diagnose, drop_index, restate, schedule_for};
 
 /// The greatest way in which a definition differs from the view that has its name.
@@ -27,7 +27,7 @@ pub enum Difference {
     Schedule,
 }
 
-pub fn difference(tx: &mut Transaction, sql: &str, create: &CreateView) -> Result<Option<Difference>> {
+pub fn difference(tx: &mut ReadTransaction, sql: &str, create: &CreateView) -> Result<Option<Difference>> {
     let place = tx.place_for_new(&create.name)?;
     let view = tx.catalog()?.view_at(&place[0], &ObjectName::at(&place[0], &place)).cloned();
     let sorted = |options: &[(String, String)]| options.iter().cloned().collect::<BTreeMap<String, String>>();
@@ -40,7 +40,7 @@ pub fn difference(tx: &mut Transaction, sql: &str, create: &CreateView) -> Resul
     })
 }
 
-pub fn apply_view(tx: &mut Transaction, sql: &str, create: &CreateView) -> Result<Vec<Action>> {
+pub fn apply_view(tx: &mut Writer, sql: &str, create: &CreateView) -> Result<Vec<Action>> {
     let place = tx.place_for_new(&create.name)?;
     let (home, name) = (&place[0], ObjectName::at(&place[0], &place));
     let (shown, applies) = (tx.display_object(home, &name), tx.applies()?);
@@ -106,7 +106,7 @@ pub fn apply_view(tx: &mut Transaction, sql: &str, create: &CreateView) -> Resul
 }
 
 /// A unique index that the script defines anew must not stand in the way of the view's new rows.
-fn drop_outdated_indexes(tx: &mut Transaction, view: &View) -> Result<()> {
+fn drop_outdated_indexes(tx: &mut Writer, view: &View) -> Result<()> {
     for index in tx.catalog()?.user_indexes(view)?.iter().filter(|index| index.is_unique) {
         let lower = |columns: &[String]| columns.iter().map(|name| name.to_ascii_lowercase()).collect::<Vec<String>>();
         let redefines = |new: &CreateIndex| {
@@ -121,10 +121,10 @@ fn drop_outdated_indexes(tx: &mut Transaction, view: &View) -> Result<()> {
     Ok(())
 }
 
-fn has_query(tx: &mut Transaction, view: &Arc<View>, sql: &str, create: &CreateView) -> Result<bool> {
+fn has_query(tx: &mut ReadTransaction, view: &Arc<View>, sql: &str, create: &CreateView) -> Result<bool> {
     let (old, query) = (&view.definition, &sql[create.query.clone()]);
     let is_usable = ((create.has_no_data && view.has_no_data()) || diagnose(tx, view)?.is_none())
-        && old.settings == result_settings(tx.connection)?;
+        && old.settings == result_settings(tx.link())?;
     if !is_usable {
         return Ok(false);
     }
@@ -134,7 +134,7 @@ fn has_query(tx: &mut Transaction, view: &Arc<View>, sql: &str, create: &CreateV
         return Ok(dumped.query == query && dumped.columns == create.columns);
     }
     let width = tx
-        .connection
+        .connection()
         .as_user(|user| columns_of(user, &format!("({}\n)", old.inputs.runnable(query))))
         .map(|columns| columns.len());
     let is_alike = old.columns.starts_with(&create.columns)
@@ -148,7 +148,7 @@ fn has_query(tx: &mut Transaction, view: &Arc<View>, sql: &str, create: &CreateV
 }
 
 /// Brings a view in line with one that it depends on, which was replaced.
-fn follow(tx: &mut Transaction, view: &Arc<View>, replaced: &str) -> Result<Action> {
+fn follow(tx: &mut Writer, view: &Arc<View>, replaced: &str) -> Result<Action> {
     if !tx.is_rehearsing() {
         let refreshed = refresh_one(tx, view, Mode::Auto, Detail::Nothing);
         refreshed.map_err(|error| error.context(format_args!("cannot refresh {}", view.name)))?;
@@ -158,7 +158,7 @@ fn follow(tx: &mut Transaction, view: &Arc<View>, replaced: &str) -> Result<Acti
 }
 
 /// Has `views`, and those that they read, follow the views that were replaced so far.
-fn catch_up(tx: &mut Transaction, views: Vec<Arc<View>>) -> Result<Vec<Action>> {
+fn catch_up(tx: &mut Writer, views: Vec<Arc<View>>) -> Result<Vec<Action>> {
     let mut actions = Vec::new();
     for view in cascading(tx, views, Cascade::Upstream)? {
         let debt = tx.client.applying.owed.extract_if(.., |(id, _)| *id == view.id()).last();
@@ -168,21 +168,24 @@ fn catch_up(tx: &mut Transaction, views: Vec<Arc<View>>) -> Result<Vec<Action>> 
 }
 
 /// The same for the views that some SQL may read.
-pub fn catch_up_named(tx: &mut Transaction, sql: &str) -> Result<Vec<Action>> {
+pub fn catch_up_named(tx: &mut Caller, sql: &str) -> Result<Vec<Action>> {
     if tx.client.applying.owed.is_empty() {
         return Ok(Vec::new());
     }
-    let (connection, named) = (tx.connection, table_names(sql).iter().map(|name| name.to_ascii_lowercase()).collect());
-    let (names, mut views) = (tx.schema().names_reached(connection, named)?, tx.catalog()?.views.clone());
-    views.retain(|view| names.contains(&view.name.name.to_ascii_lowercase()));
-    writing(tx, |tx| catch_up(tx, views))
+    writing(tx, |tx| {
+        let (connection, named) =
+            (tx.connection(), table_names(sql).iter().map(|name| name.to_ascii_lowercase()).collect());
+        let (names, mut views) = (tx.schema().names_reached(connection, named)?, tx.catalog()?.views.clone());
+        views.retain(|view| names.contains(&view.name.name.to_ascii_lowercase()));
+        catch_up(tx, views)
+    })
 }
 
 /// Does what was put off. It fails if a replaced view left others broken, and the script did not mend them.
-pub fn finish_applying(tx: &mut Transaction) -> Result<Vec<Action>> {
+pub fn finish_applying(tx: &mut Caller) -> Result<Vec<Action>> {
     let Applying { left_broken, owed, hooks, .. } = &mut tx.client.applying;
     owed.extend(left_broken.drain(..).map(|id| (id, "a view that was replaced".to_owned())));
-    let finish = |tx: &mut Transaction| {
+    let finish = |tx: &mut Writer| {
         let mut views = tx.catalog()?.views.clone();
         views.retain(|view| tx.client.applying.owed.iter().any(|(id, _)| *id == view.id()));
         let views = cascading(tx, views, Cascade::Downstream)?;
@@ -190,7 +193,7 @@ pub fn finish_applying(tx: &mut Transaction) -> Result<Vec<Action>> {
     };
     let actions = if owed.is_empty() && hooks.is_empty() { Ok(Vec::new()) } else { writing(tx, finish) };
     if std::mem::take(&mut tx.client.applying).is_rehearsal {
-        tx.end("ROLLBACK", None)?;
+        tx.roll_back("ROLLBACK")?;
     }
     actions
 }

@@ -8,7 +8,7 @@ use crate::bind::{columns_of, mentions_volatile};
 use crate::catalog::{CaptureKind, TrackedTable};
 use crate::error::Result;
 use crate::source::Repeatable;
-use crate::transaction::Transaction;
+use crate::transaction::ReadTransaction;
 
 /// Words that stand before a bracket and call no function.
 const BEFORE_BRACKETS: [&str; 11] =
@@ -24,8 +24,8 @@ fn has_subquery(text: &str) -> bool {
 }
 
 /// Whether an expression has no subquery, and calls only functions that give the same result twice.
-fn is_repeatable(tx: &mut Transaction, expression: &str) -> Result<bool> {
-    let (words, connection): (Vec<Token>, _) = (tokens(expression).collect(), tx.connection);
+fn is_repeatable(tx: &mut ReadTransaction, expression: &str) -> Result<bool> {
+    let (words, connection): (Vec<Token>, _) = (tokens(expression).collect(), tx.connection());
     // These call a function without brackets, and a macro can take its place.
     let is_bare_call = |word: &Token| {
         word.text.to_ascii_lowercase().starts_with("current_")
@@ -47,14 +47,14 @@ fn is_repeatable(tx: &mut Transaction, expression: &str) -> Result<bool> {
 }
 
 /// A generated column may call anything, and follows the others. DuckDB refuses to assign one.
-fn has_generated_column(tx: &Transaction, table: &TrackedTable) -> Result<bool> {
+fn has_generated_column(tx: &ReadTransaction, table: &TrackedTable) -> Result<bool> {
     let same =
-        list(columns_of(tx.connection, &table.sql_name())?, |column| format!("{0} = {0}", identifier(&column.name)));
-    Ok(tx.connection.describe(&format!("UPDATE {} SET {same}", table.sql_name())).is_err())
+        list(columns_of(tx.connection(), &table.sql_name())?, |column| format!("{0} = {0}", identifier(&column.name)));
+    Ok(tx.connection().describe(&format!("UPDATE {} SET {same}", table.sql_name())).is_err())
 }
 
 /// Whether copying all of a MERGE's source cannot fail where the statement, which may skip rows and columns, would not.
-fn is_harmless_source(tx: &mut Transaction, source: &str) -> Result<bool> {
+fn is_harmless_source(tx: &mut ReadTransaction, source: &str) -> Result<bool> {
     let words: Vec<Token> = tokens(source).collect();
     if words.first().is_some_and(|first| first.is("(")) {
         return Ok(!words.iter().any(|word| word.is_any(&["from", "table"])));
@@ -66,7 +66,7 @@ fn is_harmless_source(tx: &mut Transaction, source: &str) -> Result<bool> {
 
 /// The reach by which a write to `table` can be logged, and what of the write is repeatable.
 pub fn safe_reach(
-    tx: &mut Transaction,
+    tx: &mut ReadTransaction,
     sql: &str,
     write: &Write,
     table: &TrackedTable,
@@ -106,9 +106,9 @@ pub fn safe_reach(
     })
 }
 
-fn reads_unstable_column(tx: &mut Transaction, TrackedTable { home, name, .. }: &TrackedTable) -> Result<bool> {
+fn reads_unstable_column(tx: &mut ReadTransaction, TrackedTable { home, name, .. }: &TrackedTable) -> Result<bool> {
     let query = "SELECT generation_expression FROM duckdb_columns()
         WHERE database_name = $1 AND schema_name = $2 AND table_name = $3 AND is_generated";
-    let expressions: Vec<String> = tx.connection.all(query, &params![home, &name.schema, &name.name])?;
+    let expressions: Vec<String> = tx.connection().all(query, &params![home, &name.schema, &name.name])?;
     is_repeatable(tx, &expressions.join(", ")).map(|repeats| !repeats)
 }

@@ -5,11 +5,11 @@ use compiler::syntax::Name;
 use crate::bind::ObjectName;
 use crate::catalog::{CaptureKind, Id, Property, TrackedTable, Trigger};
 use crate::error::{Error, Result};
-use crate::transaction::Transaction;
+use crate::transaction::{WriteTransaction, Writer};
 use crate::view::{audit_source, audit_table};
 
 /// Has a trigger follow a table from its present rows on.
-pub fn subscribe(tx: &mut Transaction, reader: &Id, name: &ObjectName, columns: &[String]) -> Result<()> {
+pub fn subscribe(tx: &mut WriteTransaction, reader: &Id, name: &ObjectName, columns: &[String]) -> Result<()> {
     audit_table(tx, &reader.0, name)?;
     let mut tracker = tx.tracker()?;
     tracker.subscribe(reader, name, columns)?;
@@ -18,14 +18,14 @@ pub fn subscribe(tx: &mut Transaction, reader: &Id, name: &ObjectName, columns: 
     Ok(without_copy.map_or(Ok(()), |table| tracker.retake_copy(&table))?)
 }
 
-pub fn unsubscribe(tx: &mut Transaction, reader: &Id) -> Result<()> {
+pub fn unsubscribe(tx: &mut WriteTransaction, reader: &Id) -> Result<()> {
     let sources = tx.catalog()?.followed_by(reader);
     tx.store()?.remove_cursors(reader)?;
     sources.iter().try_for_each(|source| shrink(tx, source))
 }
 
 /// Stops capturing what no view reads any more.
-pub fn shrink(tx: &mut Transaction, source: &TrackedTable) -> Result<()> {
+pub fn shrink(tx: &mut WriteTransaction, source: &TrackedTable) -> Result<()> {
     let Some(source) = tx.catalog()?.table(&source.home, &source.name).cloned() else { return Ok(()) };
     if source.cursors.is_empty() || audit_source(tx, &source)? {
         tx.tracker()?.shrink(&source)?;
@@ -34,7 +34,7 @@ pub fn shrink(tx: &mut Transaction, source: &TrackedTable) -> Result<()> {
 }
 
 /// Runs `ALTER TABLE ... SET CAPTURE`.
-pub fn set_capture(tx: &mut Transaction, table: &Name, asked: &str) -> Result<()> {
+pub fn set_capture(tx: &mut Writer, table: &Name, asked: &str) -> Result<()> {
     let Some((place, true)) = tx.resolve(table)? else {
         return Err(Error::catalog(format!("there is no table {table}")));
     };
@@ -56,7 +56,7 @@ pub fn set_capture(tx: &mut Transaction, table: &Name, asked: &str) -> Result<()
     })
 }
 
-pub fn switch_capture(tx: &mut Transaction, home: &str, name: &ObjectName, capture: CaptureKind) -> Result<()> {
+pub fn switch_capture(tx: &mut WriteTransaction, home: &str, name: &ObjectName, capture: CaptureKind) -> Result<()> {
     let Some(source) = tx.catalog()?.table(home, name).filter(|source| source.capture != capture).cloned() else {
         return Ok(());
     };
@@ -68,7 +68,7 @@ pub fn switch_capture(tx: &mut Transaction, home: &str, name: &ObjectName, captu
     Ok(())
 }
 
-pub fn remove_trigger(tx: &mut Transaction, trigger: &Trigger) -> Result<()> {
+pub fn remove_trigger(tx: &mut WriteTransaction, trigger: &Trigger) -> Result<()> {
     unsubscribe(tx, &trigger.reader())?;
     Ok(tx.store()?.remove_trigger(trigger)?)
 }

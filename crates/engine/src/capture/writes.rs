@@ -11,7 +11,7 @@ use crate::connector::remote_source_written_by;
 use crate::error::{Error, Result};
 use crate::settings::{self, Mode};
 use crate::source::{Repeatable, Written, has_row_ids};
-use crate::transaction::Transaction;
+use crate::transaction::{AnyTransaction, ReadTransaction, WriteTransaction, Writer};
 use crate::view::{audit_table, check_inserts_into_sinks};
 
 /// Emptying a table of more rows is left to a scan, since it is usually about to get most of them back.
@@ -23,7 +23,7 @@ pub enum Wrote<'s> {
     Rows(u64),
 }
 
-pub fn write<'s>(tx: &mut Transaction<'s>, sql: &str, write: &Write) -> Result<Wrote<'s>> {
+pub fn write<'s>(tx: &mut Writer<'_, 's>, sql: &str, write: &Write) -> Result<Wrote<'s>> {
     check_inserts_into_sinks(tx, sql, write)?;
     match remote_source_written_by(tx, write)? {
         Some(source) => source.write(tx, sql, write).map(Wrote::Rows),
@@ -31,33 +31,27 @@ pub fn write<'s>(tx: &mut Transaction<'s>, sql: &str, write: &Write) -> Result<W
     }
 }
 
-pub fn write_table<'s>(tx: &mut Transaction<'s>, sql: &str, write: &Write) -> Result<Wrote<'s>> {
+pub fn write_table<'s>(tx: &mut Writer<'_, 's>, sql: &str, write: &Write) -> Result<Wrote<'s>> {
     tx.without_new_macros(|tx| write_and_capture(tx, sql, write))
 }
 
-fn write_and_capture<'s>(tx: &mut Transaction<'s>, sql: &str, write: &Write) -> Result<Wrote<'s>> {
+fn write_and_capture<'s>(tx: &mut Writer<'_, 's>, sql: &str, write: &Write) -> Result<Wrote<'s>> {
     // The audit may switch a table to snapshot capture, which must be settled before the write is noted.
     write.targets.iter().try_for_each(|target| tracked(tx, &target.table, CaptureKind::Triggers).map(drop))?;
     let logged = table_to_log(tx, write)?;
-    let was_polled = logged.as_ref().is_some_and(|(table, _)| tx.findings().tables.is_polled(&table.id()));
-    let open = logged.as_ref().and_then(|(table, _)| tx.findings().tables.open(&table.id()));
-    let mut can_be_logged = true;
+    let mut is_logged = false;
     for target in &write.targets {
-        can_be_logged &= tx.note_write(target.table.last(), target.only_appends())?;
+        is_logged =
+            tx.note_write(target.table.last(), target.only_appends(), logged.as_ref().map(|(table, _)| table))?;
     }
-    let tables = match logged.filter(|_| can_be_logged) {
+    let tables = match logged.filter(|_| is_logged) {
         Some((table, reach)) => {
-            // A logged write leaves nothing more for a scan to find.
-            if was_polled {
-                tx.findings().tables.note_polled(table.id());
-            }
-            tx.findings().tables.keep_counting(table.id(), open);
             if let Some(insert) = insert_of_values(sql, write) {
-                let given = tx.given.clone();
-                let insert = |tx: &mut Transaction| {
+                let given = tx.given();
+                let insert = |tx: &mut WriteTransaction| {
                     tx.tracker()?.insert_values(&given, insert, &table).map_err(Error::typed_at(0))
                 };
-                return tx.all_or_nothing(insert).map(Wrote::Rows);
+                return tx.for_statement(insert).map(Wrote::Rows);
             }
             vec![(table, Some(reach))]
         }
@@ -76,15 +70,14 @@ fn insert_of_values<'a>(sql: &'a str, write: &Write) -> Option<&'a str> {
     is_plain.then(|| &sql[..source.end])
 }
 
-fn write_as_typed<'s>(tx: &mut Transaction<'s>, sql: &str, write: &Write) -> Result<Results<'s>> {
+fn write_as_typed<'s>(tx: &mut Writer<'_, 's>, sql: &str, write: &Write) -> Result<Results<'s>> {
     let results = tx.run_as_typed(sql);
     // A statement whose tables we cannot name may have written any.
     let mut is_known = |target: &Target| {
         tx.catalog().is_ok_and(|catalog| catalog.tables.is_empty()) || matches!(tx.resolve(&target.table), Ok(Some(_)))
     };
     if results.is_ok() && (write.targets.is_empty() || !write.targets.iter().all(&mut is_known)) {
-        tx.caches().forget_rows();
-        tx.note_outdated(|_| true)?;
+        tx.note_unknown_write()?;
     }
     if write.targets.iter().any(|target| target.table.last().to_ascii_lowercase().starts_with("openivm_")) {
         tx.forget_catalog();
@@ -93,7 +86,7 @@ fn write_as_typed<'s>(tx: &mut Transaction<'s>, sql: &str, write: &Write) -> Res
 }
 
 fn write_and_log<'s>(
-    tx: &mut Transaction<'s>,
+    tx: &mut Writer<'_, 's>,
     sql: &str,
     write: &Write,
     mut tables: Vec<(TrackedTable, Option<Reach>)>,
@@ -105,12 +98,12 @@ fn write_and_log<'s>(
                 safe_reach(tx, sql, write, table, given).map(|(reach, repeatable)| (Some(reach), repeatable))?;
         }
     }
-    let given = tx.given.clone();
+    let given = tx.given();
     // An older catalog may not show all the views that would have to be recomputed.
-    let may_skip_log = !tx.has_missed_commits() && settings::REFRESH_MODE.get(tx.connection)? != Mode::Incremental;
+    let may_skip_log = !tx.has_missed_commits() && settings::REFRESH_MODE.get(tx.link())? != Mode::Incremental;
     let written = Written { sql, given: &given, prefix: write.prefix.clone(), tables, repeatable, may_skip_log };
-    let run = |tx: &mut Transaction<'s>, written: &Written<'_, 's>| {
-        tx.all_or_nothing(|tx| tx.tracker()?.write(written).map_err(Error::typed_at(0)))
+    let run = |tx: &mut Writer<'_, 's>, written: &Written<'_, 's>| {
+        tx.for_statement(|tx| tx.tracker()?.write(written).map_err(Error::typed_at(0)))
     };
     match (run(tx, &written), written.tables.as_slice()) {
         // The copy of its source may have failed on a value that the statement itself never computes.
@@ -122,27 +115,27 @@ fn write_and_log<'s>(
 }
 
 /// The table under snapshot capture that a statement writes, if we can tell which of its rows.
-fn table_to_log(tx: &mut Transaction, write: &Write) -> Result<Option<(TrackedTable, Reach)>> {
+fn table_to_log(tx: &mut Writer, write: &Write) -> Result<Option<(TrackedTable, Reach)>> {
     let [Target { table, reach: Some(reach), .. }] = write.targets.as_slice() else { return Ok(None) };
     let Some(table) = tracked(tx, table, CaptureKind::Snapshot)? else { return Ok(None) };
     let empties = matches!(reach, Reach::Filtered(Filter { deletes: true, condition: None, .. }));
     let is_left_to_scan =
         (empties && table.row_count > MOST_ROWS_LOGGED_AS_EMPTIED.get()) || !is_found_by_row_id(tx, &table)?;
-    Ok((!is_left_to_scan).then(|| (table, reach.clone())))
+    Ok(tx.table_for_log(table).filter(|_| !is_left_to_scan).map(|table| (table, reach.clone())))
 }
 
-fn is_found_by_row_id(tx: &mut Transaction, table: &TrackedTable) -> Result<bool> {
+fn is_found_by_row_id(tx: &mut ReadTransaction, table: &TrackedTable) -> Result<bool> {
     let version = tx.caches().schema_version;
     if tx.caches().findings.with_row_ids.get(&table.id()) == Some(&version) {
         return Ok(true);
     }
-    let has_them = has_row_ids(tx.connection, table)?;
+    let has_them = has_row_ids(tx.connection(), table)?;
     tx.findings().with_row_ids.extend(has_them.then(|| (table.id(), version)));
     Ok(has_them)
 }
 
 /// The table that a name means, if it is captured in this way for views in its own database, and passes the audit.
-fn tracked(tx: &mut Transaction, name: &Name, kind: CaptureKind) -> Result<Option<TrackedTable>> {
+fn tracked(tx: &mut Writer, name: &Name, kind: CaptureKind) -> Result<Option<TrackedTable>> {
     let could_be = |table: &TrackedTable| table.capture == kind && table.name.name.eq_ignore_ascii_case(name.last());
     if !tx.catalog()?.tables.iter().any(could_be) {
         return Ok(None);
@@ -153,13 +146,13 @@ fn tracked(tx: &mut Transaction, name: &Name, kind: CaptureKind) -> Result<Optio
     Ok(tx.catalog()?.table(home, &name).filter(|table| table.capture == kind).cloned())
 }
 
-pub fn prepare<'s>(tx: &mut Transaction<'s>, sql: &str, name: String, write: Option<Write>) -> Result<Results<'s>> {
+pub fn prepare<'s>(tx: &mut Writer<'_, 's>, sql: &str, name: String, write: Option<Write>) -> Result<Results<'s>> {
     let sources =
         write.as_ref().map(|write| tables_with_triggers_in_the_way(tx, sql, write)).transpose()?.unwrap_or_default();
     // DuckDB binds the statement now, and would refuse it as it refuses to run it.
     let results = match sources.is_empty() {
         true => tx.run_as_typed(sql)?,
-        false => tx.all_or_nothing(|tx| {
+        false => tx.for_statement(|tx| {
             sources.iter().try_for_each(|(source, _)| Ok::<(), Error>(tx.tracker()?.suspend(source)?))?;
             let results = tx.run_as_typed(sql)?;
             sources.iter().try_for_each(|(source, _)| Ok(tx.tracker()?.resume(source)?)).map(|()| results)
@@ -172,7 +165,7 @@ pub fn prepare<'s>(tx: &mut Transaction<'s>, sql: &str, name: String, write: Opt
 
 /// The written tables whose triggers cannot stay as they are for this statement.
 fn tables_with_triggers_in_the_way(
-    tx: &mut Transaction,
+    tx: &mut Writer,
     sql: &str,
     write: &Write,
 ) -> Result<Vec<(TrackedTable, Option<Reach>)>> {
@@ -192,14 +185,14 @@ fn tables_with_triggers_in_the_way(
         let Some(source) = tracked(tx, &target.table, CaptureKind::Triggers)? else { continue };
         match found.iter_mut().find(|(known, _)| known.key == source.key) {
             Some((_, reach)) => *reach = Some(Reach::AnyRow),
-            None => found.push((source, reach)),
+            None => found.push((tx.table_for_log(source.clone()).unwrap_or(source), reach)),
         }
     }
     Ok(found)
 }
 
 /// Whether the target is captured by triggers, and is updated in more rows than those can take.
-fn is_large_update(tx: &mut Transaction, sql: &str, write: &Write, target: &Target) -> Result<bool> {
+fn is_large_update(tx: &mut Writer, sql: &str, write: &Write, target: &Target) -> Result<bool> {
     if !target.is_update || target.reach.as_ref().is_some_and(Reach::defeats_triggers) {
         return Ok(false);
     }
@@ -209,10 +202,10 @@ fn is_large_update(tx: &mut Transaction, sql: &str, write: &Write, target: &Targ
         Some((Reach::Filtered(filter), Repeatable::Condition | Repeatable::All)) => Some(filter),
         _ => None,
     };
-    let given = tx.given.clone();
+    let given = tx.given();
     Ok(tx.tracker()?.may_overrun_triggers((&given, sql), &table, filter).map_err(DbError::without_position)?)
 }
 
-fn is_in_default_database(tx: &mut Transaction, table: &Name) -> Result<bool> {
+fn is_in_default_database(tx: &mut ReadTransaction, table: &Name) -> Result<bool> {
     Ok(tx.resolve(table)?.is_none_or(|([database, ..], _)| database == tx.database_name()))
 }

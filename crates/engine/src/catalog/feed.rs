@@ -83,6 +83,34 @@ impl Catalog {
     }
 }
 
+impl<Access> Store<'_, Access> {
+    /// The last position that a feed has forgotten, and the last that a consumer has had if it is known.
+    pub fn feed_places(&self, view: &View, consumer: Option<&str>) -> DbResult<(u64, Option<u64>)> {
+        let query = format!(
+            "SELECT coalesce((SELECT min(position) - 1 FROM {} WHERE view_name = $1), $3),
+                    (SELECT position FROM {} WHERE view_name = $1 AND consumer = $2)",
+            changes(view),
+            view.own_table("openivm_consumers"),
+        );
+        self.connection.one(&query, &params![&view.key, consumer, self.feed_position(view)?])
+    }
+
+    /// Where a feed ends for the connection's transaction, which may be ahead of the catalog.
+    pub fn last_change(&self, view: &View) -> DbResult<u64> {
+        let query = format!("SELECT coalesce(max(position), 0) FROM {} WHERE view_name = $1", changes(view));
+        Ok(self.feed_position(view)?.max(self.connection.one(&query, &params![&view.key])?))
+    }
+
+    /// [`Catalog::feed_origin`] for the connection's transaction, which may be ahead of the catalog.
+    pub fn stored_feed_origin(&self, view: &View) -> DbResult<u64> {
+        let query = format!(
+            "SELECT coalesce(max(value), '0')::BIGINT FROM {} WHERE name = $1",
+            view.own_table("openivm_properties")
+        );
+        self.connection.one(&query, &params![Property::Note(Note::FeedPosition, &predecessors(view)).key()])
+    }
+}
+
 impl Store<'_> {
     fn set_feed_origin(&mut self, view: &View, origin: u64) -> DbResult<()> {
         let origin = (origin > 0).then(|| origin.to_string());
@@ -118,32 +146,6 @@ impl Store<'_> {
         let Some(forgotten) = position.checked_sub(kept) else { return Ok(()) };
         let delete = "DELETE FROM # WHERE view_name = $1 AND position <= $2";
         self.write(&view.home, "openivm_changes", delete, &params![&view.key, forgotten])
-    }
-
-    /// The last position that a feed has forgotten, and the last that a consumer has had if it is known.
-    pub fn feed_places(&self, view: &View, consumer: Option<&str>) -> DbResult<(u64, Option<u64>)> {
-        let query = format!(
-            "SELECT coalesce((SELECT min(position) - 1 FROM {} WHERE view_name = $1), $3),
-                    (SELECT position FROM {} WHERE view_name = $1 AND consumer = $2)",
-            changes(view),
-            view.own_table("openivm_consumers"),
-        );
-        self.connection.one(&query, &params![&view.key, consumer, self.feed_position(view)?])
-    }
-
-    /// Where a feed ends for the connection's transaction, which may be ahead of the catalog.
-    pub fn last_change(&self, view: &View) -> DbResult<u64> {
-        let query = format!("SELECT coalesce(max(position), 0) FROM {} WHERE view_name = $1", changes(view));
-        Ok(self.feed_position(view)?.max(self.connection.one(&query, &params![&view.key])?))
-    }
-
-    /// [`Catalog::feed_origin`] for the connection's transaction, which may be ahead of the catalog.
-    pub fn stored_feed_origin(&self, view: &View) -> DbResult<u64> {
-        let query = format!(
-            "SELECT coalesce(max(value), '0')::BIGINT FROM {} WHERE name = $1",
-            view.own_table("openivm_properties")
-        );
-        self.connection.one(&query, &params![Property::Note(Note::FeedPosition, &predecessors(view)).key()])
     }
 
     pub fn move_consumer(&self, view: &View, consumer: &str, position: u64) -> DbResult<()> {

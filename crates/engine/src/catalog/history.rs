@@ -49,27 +49,7 @@ pub(super) fn millis(duration: Duration) -> f64 {
     duration.as_micros() as f64 / 1000.0
 }
 
-impl Store<'_> {
-    pub fn record_history(&mut self, view: &View, entry: &HistoryEntry) -> DbResult<()> {
-        let HistoryEntry { is_full, duration, changes_read, rows_recomputed, rows_written, reason, error } = *entry;
-        let (time, method) = (now(self.connection), if is_full { "full" } else { "incremental" });
-        let row = params![
-            &view.key,
-            time,
-            method,
-            millis(duration),
-            changes_read,
-            rows_recomputed,
-            rows_written,
-            reason,
-            error
-        ];
-        // A parameter that is NULL would have the statement planned anew.
-        let values =
-            list((1..).zip(&row), |(n, value)| if *value == Value::Null { "NULL".to_owned() } else { format!("${n}") });
-        self.write_registry(&view.home, HISTORY, &format!("INSERT INTO # VALUES ({values})"), &row)
-    }
-
+impl<Access> Store<'_, Access> {
     /// A query for a view's rows of the history, wherever that is, and its parameters.
     pub fn history_query(&mut self, view: &View) -> DbResult<(String, Vec<Value>)> {
         let rows: Vec<Row> =
@@ -136,6 +116,28 @@ impl Store<'_> {
         let mut times: Vec<(Time, Time)> = all.into_iter().filter_map(span).collect();
         times.sort_by_key(|(_, end)| *end);
         Ok(times)
+    }
+}
+
+impl Store<'_> {
+    pub fn record_history(&mut self, view: &View, entry: &HistoryEntry) -> DbResult<()> {
+        let HistoryEntry { is_full, duration, changes_read, rows_recomputed, rows_written, reason, error } = *entry;
+        let (time, method) = (now(self.connection), if is_full { "full" } else { "incremental" });
+        let row = params![
+            &view.key,
+            time,
+            method,
+            millis(duration),
+            changes_read,
+            rows_recomputed,
+            rows_written,
+            reason,
+            error
+        ];
+        // A parameter that is NULL would have the statement planned anew.
+        let values =
+            list((1..).zip(&row), |(n, value)| if *value == Value::Null { "NULL".to_owned() } else { format!("${n}") });
+        self.write_registry(&view.home, HISTORY, &format!("INSERT INTO # VALUES ({values})"), &row)
     }
 
     /// Forgets all but each view's latest refreshes.

@@ -11,6 +11,16 @@ use super::trigger::{Run, Trigger};
 
 const OWN_ROWS: &str = "DELETE FROM # WHERE lower(trigger_name) = lower($1)";
 
+impl<Access> Store<'_, Access> {
+    /// Why a trigger's last run failed, if it did.
+    pub fn last_run_error(&self, Trigger { home, name, .. }: &Trigger) -> DbResult<Option<String>> {
+        let runs = own_table(home, "openivm_trigger_runs");
+        let query =
+            format!("SELECT error FROM {runs} WHERE trigger_name = $1 ORDER BY run_timestamp DESC, rowid DESC LIMIT 1");
+        Ok(self.connection.first(&query, &params![name])?.flatten())
+    }
+}
+
 impl Store<'_> {
     pub fn save_trigger(&mut self, trigger: Trigger) -> DbResult<()> {
         let Trigger {
@@ -64,14 +74,6 @@ impl Store<'_> {
             self.edit().templates.insert(id, job.to_owned());
         }
         Ok(())
-    }
-
-    /// Why a trigger's last run failed, if it did.
-    pub fn last_run_error(&self, Trigger { home, name, .. }: &Trigger) -> DbResult<Option<String>> {
-        let runs = own_table(home, "openivm_trigger_runs");
-        let query =
-            format!("SELECT error FROM {runs} WHERE trigger_name = $1 ORDER BY run_timestamp DESC, rowid DESC LIMIT 1");
-        Ok(self.connection.first(&query, &params![name])?.flatten())
     }
 
     pub fn record_run(&self, Trigger { home, name, .. }: &Trigger, run: &Run) -> DbResult<()> {

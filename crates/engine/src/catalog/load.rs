@@ -18,7 +18,8 @@ use crate::connector::Connectors;
 
 impl Catalog {
     pub fn load(connection: &Connection, connectors: Connectors) -> DbResult<Self> {
-        let mut catalog = Self { revision: next_revision(), connectors, ..Self::default() };
+        let mut catalog =
+            Self { revision: next_revision(), definitions: next_revision(), connectors, ..Self::default() };
         let homes = format!(
             "SELECT database_name, max(schema_name) FILTER (table_name = 'openivm_properties') FROM duckdb_tables()
              WHERE schema_name IN ('main', '{INTERNAL_SCHEMA}') AND table_name IN ('openivm_properties', '{CURSORS}') AND NOT temporary

@@ -42,7 +42,7 @@ pub use remote::{Host, Placement, Registries, detach_registries, with_constants}
 pub use schedule::{Schedule, next_by_cron, retry_time};
 pub use snapshot::Catalog;
 pub use sorted::SortedCopy;
-pub use store::Store;
+pub use store::{Reading, Store, Writing};
 pub use table::{CaptureKind, TrackedTable};
 pub use trigger::{Run, Trigger};
 pub use user_index::UserIndex;

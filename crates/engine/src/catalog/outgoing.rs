@@ -108,7 +108,7 @@ impl Catalog {
     }
 }
 
-impl Store<'_> {
+impl<Access> Store<'_, Access> {
     /// A destination's state once it has a new token, and is owed a delivery. It is not stored yet.
     pub fn next_batch(&mut self, home: &str, to: &Destination) -> DbResult<Outgoing> {
         let token = self.connection.one("SELECT uuid()::VARCHAR", &[])?;
@@ -120,7 +120,9 @@ impl Store<'_> {
         let (home, to) = (home.to_owned(), to.clone());
         Ok(Outgoing { home, is_paused, to, position: 0, token, is_owed: true, deletes: false, failure: None })
     }
+}
 
+impl Store<'_> {
     /// Adds a batch, and gives its changes for use in FROM. `rows` is a query for them, whose columns are a number from
     /// 1, the operation, the key and the value.
     pub fn add_batch(&mut self, scope: &Scope, home: &str, to: &Destination, rows: &str) -> DbResult<String> {

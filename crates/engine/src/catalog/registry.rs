@@ -17,24 +17,7 @@ use super::snapshot::Controls;
 use super::store::Store;
 use super::view::View;
 
-impl Store<'_> {
-    pub(super) fn write_registry(
-        &mut self,
-        home: &str,
-        table: &str,
-        statement: &str,
-        parameters: &[Value],
-    ) -> DbResult<()> {
-        match self.placement(home)? {
-            Placement { host: Host::Home, schema } => self
-                .connection
-                .repeated(if table == HISTORY { Planning::Once } else { Planning::Anew })
-                .write(&statement.replace('#', &qualified(&[home, &schema, table])), parameters)
-                .map(drop),
-            _ => self.add_to_outbox(home, table, statement, parameters),
-        }
-    }
-
+impl<Access> Store<'_, Access> {
     pub(super) fn read_registry<T: FromRow>(
         &mut self,
         home: &str,
@@ -44,11 +27,6 @@ impl Store<'_> {
     ) -> DbResult<Vec<T>> {
         let registry = self.registry(home)?;
         registry.all(&query.replace('#', &registry.table(table)), parameters)
-    }
-
-    pub fn save_published_query(&mut self, view: &View, query: &str) -> DbResult<()> {
-        let update = "UPDATE # SET published_query = $2 WHERE view_name = $1";
-        self.write_registry(&view.home, "openivm_views", update, &params![&view.key, query])
     }
 
     fn controls(&mut self, home: &str) -> DbResult<&Controls> {
@@ -85,6 +63,44 @@ impl Store<'_> {
         Ok(scripts)
     }
 
+    /// The mode and the script of each of a view's hooks.
+    pub fn all_hooks(&mut self, view: &View) -> DbResult<Vec<(&'static str, String)>> {
+        let mut all = Vec::new();
+        for mode in ["before", "replace", "after"] {
+            all.extend(self.hooks(view, mode)?.into_iter().map(|script| (mode, script)));
+        }
+        Ok(all)
+    }
+
+    pub fn schedule(&mut self, view: &View) -> DbResult<Schedule> {
+        let stored = self.controls(&view.home)?.schedules.get(&view.key).cloned().unwrap_or_default();
+        Ok(Schedule { on: self.occasion(view), ..stored })
+    }
+}
+
+impl Store<'_> {
+    pub(super) fn write_registry(
+        &mut self,
+        home: &str,
+        table: &str,
+        statement: &str,
+        parameters: &[Value],
+    ) -> DbResult<()> {
+        match self.placement(home)? {
+            Placement { host: Host::Home, schema } => self
+                .connection
+                .repeated(if table == HISTORY { Planning::Once } else { Planning::Anew })
+                .write(&statement.replace('#', &qualified(&[home, &schema, table])), parameters)
+                .map(drop),
+            _ => self.add_to_outbox(home, table, statement, parameters),
+        }
+    }
+
+    pub fn save_published_query(&mut self, view: &View, query: &str) -> DbResult<()> {
+        let update = "UPDATE # SET published_query = $2 WHERE view_name = $1";
+        self.write_registry(&view.home, "openivm_views", update, &params![&view.key, query])
+    }
+
     /// Deletes a view's hooks of one mode and script.
     pub fn remove_hook(&mut self, view: &View, mode: &str, script: &str) -> DbResult<()> {
         let delete =
@@ -103,20 +119,6 @@ impl Store<'_> {
         )?;
         self.edit().controls.remove(&view.home);
         Ok(())
-    }
-
-    /// The mode and the script of each of a view's hooks.
-    pub fn all_hooks(&mut self, view: &View) -> DbResult<Vec<(&'static str, String)>> {
-        let mut all = Vec::new();
-        for mode in ["before", "replace", "after"] {
-            all.extend(self.hooks(view, mode)?.into_iter().map(|script| (mode, script)));
-        }
-        Ok(all)
-    }
-
-    pub fn schedule(&mut self, view: &View) -> DbResult<Schedule> {
-        let stored = self.controls(&view.home)?.schedules.get(&view.key).cloned().unwrap_or_default();
-        Ok(Schedule { on: self.occasion(view), ..stored })
     }
 
     pub fn set_schedule(&mut self, view: &View, schedule: Schedule) -> DbResult<()> {

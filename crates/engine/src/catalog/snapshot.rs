@@ -1,6 +1,6 @@
 //! The views, tracked tables and triggers of all attached databases, at one moment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -29,6 +29,8 @@ pub(super) struct Controls {
 pub struct Catalog {
     /// Differs between any two catalogs whose contents may differ.
     pub revision: u64,
+    /// The same, but for how far the views have come: their cursors, the totals of their tables, and the properties.
+    pub definitions: u64,
     pub connectors: Connectors,
     /// The databases that have system tables, with their properties.
     pub(super) homes: BTreeMap<String, BTreeMap<String, String>>,
@@ -71,6 +73,33 @@ impl Catalog {
     /// Whether any view is refreshed on commit or on change.
     pub fn has_occasions(&self) -> bool {
         self.properties_starting(&Property::Note(Note::RefreshOn, "").key()).next().is_some()
+    }
+
+    /// The databases that have such views.
+    pub fn homes_with_occasions(&self) -> BTreeSet<&str> {
+        let start = Property::Note(Note::RefreshOn, "").key();
+        self.homes().filter(|home| self.properties_starting(&start).any(|(own, _)| own == *home)).collect()
+    }
+
+    /// This catalog, which came from `base`, with the progress that led from there to `other`. `None` if either has
+    /// other definitions, or if both moved a property or a table on. A table that `is_taken` counts as moved on here.
+    pub fn with_progress(&self, base: &Self, other: &Self, is_taken: impl Fn(&TrackedTable) -> bool) -> Option<Self> {
+        if [self.definitions, other.definitions] != [base.definitions; 2] {
+            return None;
+        }
+        let mut merged = Self { revision: next_revision(), ..self.clone() };
+        for ((own, old), new) in merged.tables.iter_mut().zip(&base.tables).zip(&other.tables) {
+            if !old.is_as_far_as(new) {
+                *own = (old.is_as_far_as(own) && !is_taken(old)).then(|| new.clone())?;
+            }
+        }
+        for ((own, old), new) in merged.homes.values_mut().zip(base.homes.values()).zip(other.homes.values()) {
+            for key in BTreeSet::from_iter(old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key))) {
+                (own.remove(key).as_ref() == old.get(key)).then_some(())?;
+                own.extend(new.get(key).map(|value| (key.clone(), value.clone())));
+            }
+        }
+        Some(merged)
     }
 
     /// The values of the properties whose keys start so, each with its database.

@@ -1,6 +1,7 @@
 //! Changes the system tables and a copy of the catalog together: properties, tracked tables and their cursors.
 
 use std::collections::BTreeMap;
+use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,14 +19,19 @@ use super::table::TrackedTable;
 use super::view::{Id, View};
 use crate::bind::ObjectName;
 
+/// What a [`Store`] may do. Only a write transaction gives out one for writing.
+pub struct Reading;
+pub struct Writing;
+
 /// It works inside the caller's transaction. The catalog is copied before its first change if others still read it.
-pub struct Store<'a> {
+pub struct Store<'a, Access = Writing> {
+    access: PhantomData<Access>,
     pub connection: &'a Connection,
     pub(super) catalog: &'a mut Arc<Catalog>,
     pub(super) remote: &'a mut Registries,
 }
 
-impl Deref for Store<'_> {
+impl<Access> Deref for Store<'_, Access> {
     type Target = Catalog;
 
     fn deref(&self) -> &Catalog {
@@ -33,12 +39,24 @@ impl Deref for Store<'_> {
     }
 }
 
-impl<'a> Store<'a> {
+impl<'a, Access> Store<'a, Access> {
     pub fn new(connection: &'a Connection, catalog: &'a mut Arc<Catalog>, remote: &'a mut Registries) -> Self {
-        Self { connection, catalog, remote }
+        Self { access: PhantomData, connection, catalog, remote }
     }
 
+    pub fn reading(&mut self) -> Store<'_, Reading> {
+        Store::new(self.connection, self.catalog, self.remote)
+    }
+}
+
+impl Store<'_> {
     pub(super) fn edit(&mut self) -> &mut Catalog {
+        let catalog = self.note_progress();
+        catalog.definitions = catalog.revision;
+        catalog
+    }
+
+    fn note_progress(&mut self) -> &mut Catalog {
         let catalog = Arc::make_mut(self.catalog);
         catalog.revision = next_revision();
         catalog
@@ -83,7 +101,7 @@ impl<'a> Store<'a> {
         };
         self.prepare_home(home)?;
         self.write(home, "openivm_properties", statement, &params![property.key(), value])?;
-        let properties = self.edit().homes.entry(home.to_owned()).or_default();
+        let properties = self.note_progress().homes.entry(home.to_owned()).or_default();
         properties.remove(&property.key());
         properties.extend(value.map(|value| (property.key(), value.to_owned())));
         Ok(())
@@ -126,7 +144,11 @@ impl<'a> Store<'a> {
     }
 
     fn edit_table(&mut self, table: &TrackedTable, change: impl FnOnce(&mut TrackedTable)) {
-        self.edit().tables.iter_mut().find(|known| (&known.home, &known.key) == (&table.home, &table.key)).map(change);
+        self.note_progress()
+            .tables
+            .iter_mut()
+            .find(|known| (&known.home, &known.key) == (&table.home, &table.key))
+            .map(change);
     }
 
     /// Stores what closing a batch changed.
@@ -151,6 +173,7 @@ impl<'a> Store<'a> {
              VALUES ($1, $2, $3, 'duckdb', $4, $5, $6)",
             &row,
         )?;
+        self.edit();
         self.edit_table(table, |known| known.cursors.extend([(reader.to_owned(), batch)]));
         Ok(())
     }

@@ -75,6 +75,11 @@ impl TrackedTable {
         self.cursors.get(reader).map_or(0, |cursor| self.last_batch - cursor)
     }
 
+    /// Whether both states of it have the same closed batches and cursors.
+    pub fn is_as_far_as(&self, other: &Self) -> bool {
+        (self.stamp, &self.cursors) == (other.stamp, &other.cursors)
+    }
+
     pub fn id(&self) -> Id {
         (self.home.clone(), self.key.clone())
     }

@@ -5,9 +5,9 @@ mod remote;
 mod server;
 
 pub use placement::{move_registry, place_registry_of_first_view, reread_registries, under_lease};
-pub use remote::RemoteSource;
 pub use remote::{
-    Backlogs, Remote, Watcher, Words, backlogs, releasing_sources, remote_source_written_by, remote_sources_named,
+    Backlogs, Remote, RemoteSource, Watcher, Words, backlogs, releasing_sources, remote_source_written_by,
+    remote_sources_named,
 };
 pub use server::{Lease, Server, ServerAddress, parse_address};
 
@@ -20,7 +20,7 @@ use crate::bind::ObjectName;
 use crate::catalog::{Catalog, View};
 use crate::error::Result;
 use crate::sink::Sink;
-use crate::transaction::{Action, Transaction};
+use crate::transaction::{Action, Writer};
 
 pub type Connectors = &'static [&'static dyn Connector];
 
@@ -38,12 +38,12 @@ pub trait Connector: Sync + std::fmt::Debug {
     fn sinks(&self) -> &'static [&'static dyn Sink];
 
     /// Runs an `ATTACH` or a `DETACH`, if it is of one of its systems.
-    fn attach_or_detach(&self, _: &mut Transaction, _sql: &str) -> Result<Option<Vec<Action>>> {
+    fn attach_or_detach(&self, _: &mut Writer, _sql: &str) -> Result<Option<Vec<Action>>> {
         Ok(None)
     }
 
     /// Runs a `CREATE`, if it is of a table in one of its systems.
-    fn create(&self, _: &mut Transaction, _sql: &str, _: &CreateObject) -> Result<Option<Vec<Action>>> {
+    fn create(&self, _: &mut Writer, _sql: &str, _: &CreateObject) -> Result<Option<Vec<Action>>> {
         Ok(None)
     }
 
@@ -95,8 +95,8 @@ impl Catalog {
 
 /// Offers a statement to each connector, until one runs it.
 pub fn offer(
-    tx: &mut Transaction,
-    run: impl Fn(&dyn Connector, &mut Transaction) -> Result<Option<Vec<Action>>>,
+    tx: &mut Writer,
+    run: impl Fn(&dyn Connector, &mut Writer) -> Result<Option<Vec<Action>>>,
 ) -> Result<Option<Vec<Action>>> {
     tx.database.connectors.iter().find_map(|connector| run(*connector, tx).transpose()).transpose()
 }

@@ -7,16 +7,16 @@ use super::server::parse_address;
 use crate::catalog::{Host, Placement, View, anchored_file, database_path};
 use crate::error::{Error, Result};
 use crate::settings::{self, adopt_settings, own_settings};
-use crate::transaction::{Action, Transaction, locked};
+use crate::transaction::{Action, Caller, ReadTransaction, Writer, locked};
 
 /// `catalog` is empty, an attached database, the path of a DuckDB file, or the address of a PostgreSQL server.
-fn placement_named(tx: &mut Transaction, home: &str, catalog: &str, schema: &str) -> Result<Placement> {
+fn placement_named(tx: &mut ReadTransaction, home: &str, catalog: &str, schema: &str) -> Result<Placement> {
     tx.allow_password_for(catalog);
-    let is_setting = catalog == settings::METADATA_CATALOG.get(tx.connection)?;
+    let is_setting = catalog == settings::METADATA_CATALOG.get(tx.link())?;
     let attached = "SELECT path, type FROM duckdb_databases() WHERE lower(database_name) = lower($1)";
     let host = match (
         parse_address(tx.database.connectors, catalog),
-        tx.connection.first::<(Option<String>, String)>(attached, &params![catalog])?,
+        tx.connection().first::<(Option<String>, String)>(attached, &params![catalog])?,
     ) {
         _ if catalog.is_empty() || catalog.eq_ignore_ascii_case(home) => Host::Home,
         (Err(error), _) => return Err(error.into()),
@@ -24,13 +24,13 @@ fn placement_named(tx: &mut Transaction, home: &str, catalog: &str, schema: &str
             (address, Host::Server(stored)) if address.is_stored_as(&stored) && is_setting => Host::Server(stored),
             (address, _) => Host::Server(address.without_password()),
         },
-        (_, Some((Some(path), kind))) if kind == "duckdb" => Host::File(anchored_file(tx.connection, &path, home)?),
+        (_, Some((Some(path), kind))) if kind == "duckdb" => Host::File(anchored_file(tx.connection(), &path, home)?),
         // It is not quoted, since it may hold a password.
         (_, None) if catalog.contains("://") || (catalog.contains('=') && may_hold_secret(catalog)) => {
             return Err(Error::new("a registry can be kept only in a DuckDB file or in PostgreSQL")
                 .with_hint("give a path such as 'meta.db', or a URL such as 'postgresql://user@host/db'"));
         }
-        (_, None) if catalog.contains(['.', '/']) => Host::File(anchored_file(tx.connection, catalog, home)?),
+        (_, None) if catalog.contains(['.', '/']) => Host::File(anchored_file(tx.connection(), catalog, home)?),
         _ => {
             return Err(Error::new(format!(
                 "{catalog} cannot hold a registry, since it is not an attached DuckDB file"
@@ -38,20 +38,16 @@ fn placement_named(tx: &mut Transaction, home: &str, catalog: &str, schema: &str
             .with_hint("name one, or give a path such as 'meta.db', or a URL such as 'postgresql://user@host/db'"));
         }
     };
-    let is_home = database_path(tx.connection, home)?
-        .is_some_and(|path| anchored_file(tx.connection, &path, home).is_ok_and(|own| host == Host::File(own)));
+    let is_home = database_path(tx.connection(), home)?
+        .is_some_and(|path| anchored_file(tx.connection(), &path, home).is_ok_and(|own| host == Host::File(own)));
     let schema = if schema.is_empty() { "main" } else { schema }.to_owned();
     Ok(Placement { host: if is_home { Host::Home } else { host }, schema })
 }
 
 /// The settings say where a new registry goes. One that lists views moves only when told to.
-pub fn place_registry_of_first_view(tx: &mut Transaction, home: &str) -> Result<()> {
-    let asked = placement_named(
-        tx,
-        home,
-        &settings::METADATA_CATALOG.get(tx.connection)?,
-        &settings::METADATA_SCHEMA.get(tx.connection)?,
-    )?;
+pub fn place_registry_of_first_view(tx: &mut Writer, home: &str) -> Result<()> {
+    let (catalog, schema) = (settings::METADATA_CATALOG.get(tx.link())?, settings::METADATA_SCHEMA.get(tx.link())?);
+    let asked = placement_named(tx, home, &catalog, &schema)?;
     let present = tx.catalog()?.placement(home)?;
     if asked == Placement::default() || asked == present || tx.is_rehearsing() {
         return Ok(());
@@ -67,11 +63,11 @@ pub fn place_registry_of_first_view(tx: &mut Transaction, home: &str) -> Result<
 }
 
 /// With `is_lost`, the old place is not read.
-pub fn move_registry(tx: &mut Transaction, catalog: &str, schema: &str, is_lost: bool) -> Result<Action> {
+pub fn move_registry(tx: &mut Caller, catalog: &str, schema: &str, is_lost: bool) -> Result<Action> {
     tx.exclusively(|tx| move_own_registry(tx, catalog, schema, is_lost))
 }
 
-fn move_own_registry(tx: &mut Transaction, catalog: &str, schema: &str, is_lost: bool) -> Result<Action> {
+fn move_own_registry(tx: &mut Writer, catalog: &str, schema: &str, is_lost: bool) -> Result<Action> {
     let home = tx.database_name();
     let (from, to) = (tx.catalog()?.placement(&home)?, placement_named(tx, &home, catalog, schema)?);
     if from == to && !is_lost {
@@ -79,23 +75,23 @@ fn move_own_registry(tx: &mut Transaction, catalog: &str, schema: &str, is_lost:
     }
     // The settings lend the password: first to the old place, and from then on to the new one.
     let rows = registry_to_move(tx, &home, &to, is_lost)?;
-    let settings = own_settings(tx.connection);
-    tx.connection.set("openivm_metadata_catalog", catalog)?;
-    tx.connection.set("openivm_metadata_schema", &to.schema)?;
+    let settings = own_settings(tx.link());
+    tx.link().set("openivm_metadata_catalog", catalog)?;
+    tx.link().set("openivm_metadata_schema", &to.schema)?;
     settle_registry(tx, &home, &to, rows)
-        .or_else(|error| adopt_settings(tx.connection, &settings).map_err(Error::from).and(Err(error)))?;
+        .or_else(|error| adopt_settings(tx.link(), &settings).map_err(Error::from).and(Err(error)))?;
     if from.host != Host::Home && !is_lost {
         tx.note(format!("the old tables in {from} are no longer used, and are yours to drop"));
     }
     Ok(tx.action("registry".to_owned(), "moved", Some(format!("to {to}"))))
 }
 
-fn registry_to_move(tx: &mut Transaction, home: &str, to: &Placement, is_lost: bool) -> Result<Option<Vec<Vec<Row>>>> {
+fn registry_to_move(tx: &mut Writer, home: &str, to: &Placement, is_lost: bool) -> Result<Option<Vec<Vec<Row>>>> {
     if tx.in_transaction() && [to, &tx.catalog()?.placement(home)?].iter().any(|place| place.host != Host::Home) {
         return Err(Error::new("a registry cannot move to or from another database inside a transaction"));
     }
     tx.atomically(|tx| Ok(tx.store()?.identify(home)?))?;
-    let read = |tx: &mut Transaction| {
+    let read = |tx: &mut ReadTransaction| {
         let _turn = locked(&tx.database.delivery);
         let mut store = tx.store()?;
         Ok::<_, Error>(store.deliver(home).and_then(|_| store.registry_rows(home))?)
@@ -105,7 +101,7 @@ fn registry_to_move(tx: &mut Transaction, home: &str, to: &Placement, is_lost: b
 }
 
 /// The copy commits before the switch does, so a crash between the two leaves the old place in use.
-fn settle_registry(tx: &mut Transaction, home: &str, to: &Placement, rows: Option<Vec<Vec<Row>>>) -> Result<()> {
+fn settle_registry(tx: &mut Writer, home: &str, to: &Placement, rows: Option<Vec<Vec<Row>>>) -> Result<()> {
     let rows = rows.as_deref();
     let lists_views = match to.host {
         Host::Home => rows.is_some(),
@@ -121,7 +117,7 @@ fn settle_registry(tx: &mut Transaction, home: &str, to: &Placement, rows: Optio
 }
 
 /// Before schedules and hooks are consulted: other processes edit a registry that is elsewhere.
-pub fn reread_registries(tx: &mut Transaction) -> Result<()> {
+pub fn reread_registries(tx: &mut ReadTransaction) -> Result<()> {
     let homes = tx.catalog()?.homes_with_remote_registry();
     if homes.is_empty() {
         return Ok(());
@@ -136,15 +132,11 @@ pub fn reread_registries(tx: &mut Transaction) -> Result<()> {
 }
 
 /// Runs `work` as the only worker on `view`. The inner error names the one that has it instead.
-pub fn under_lease<T>(
-    tx: &mut Transaction,
-    view: &View,
-    work: impl FnOnce(&mut Transaction) -> Result<T>,
-) -> Result<Result<T>> {
+pub fn under_lease<T>(tx: &mut Writer, view: &View, work: impl FnOnce(&mut Writer) -> Result<T>) -> Result<Result<T>> {
     if tx.client.leases.iter().any(|lease| *lease.view() == view.id()) {
         return work(tx).map(Ok);
     }
-    let seconds = settings::METADATA_LEASE_SECONDS.get(tx.connection)?.max(1);
+    let seconds = settings::METADATA_LEASE_SECONDS.get(tx.link())?.max(1);
     let Placement { host: Host::Server(address), schema } = tx.catalog()?.placement(&view.home)? else {
         return work(tx).map(Ok);
     };

@@ -10,7 +10,7 @@ use crate::bind::ObjectName;
 use crate::catalog::outgoing::Destination;
 use crate::catalog::{Catalog, Store};
 use crate::error::{Error, Result};
-use crate::transaction::Transaction;
+use crate::transaction::{ReadTransaction, WriteTransaction, Writer};
 
 pub type Remote = Arc<dyn RemoteSource>;
 
@@ -43,19 +43,19 @@ pub trait RemoteSource: Any + Send + Sync + std::fmt::Debug {
     fn destination(&self) -> Option<Destination>;
 
     /// Asks its system how many changes its table is behind. It writes nothing.
-    fn backlog(&self, tx: &mut Transaction) -> Result<u64>;
+    fn backlog(&self, tx: &mut ReadTransaction) -> Result<u64>;
 
     /// Brings its table up to date, by ordinary writes.
-    fn take_in(&self, tx: &mut Transaction) -> Result<()>;
+    fn take_in(&self, tx: &mut Writer) -> Result<()>;
 
     /// Runs the user's write to its table, and gives the number of rows.
-    fn write(&self, tx: &mut Transaction, sql: &str, write: &Write) -> Result<u64>;
+    fn write(&self, tx: &mut Writer, sql: &str, write: &Write) -> Result<u64>;
 
     /// Forgets it, and leaves its system as it is.
     fn forget(&self, store: &mut Store) -> DbResult<()>;
 
     /// For one whose table or view was dropped. What openivm made for it goes too.
-    fn release(&self, tx: &mut Transaction) -> Result<()>;
+    fn release(&self, tx: &mut WriteTransaction) -> Result<()>;
 
     /// One watcher serves all the sources of a kind.
     fn new_watcher(&self) -> Box<dyn Watcher>;
@@ -77,8 +77,8 @@ impl dyn RemoteSource {
 }
 
 /// Those that some SQL may read, also through plain views and macros.
-pub fn remote_sources_named(tx: &mut Transaction, sql: &str) -> Result<Vec<Remote>> {
-    let (mut sources, connection) = (tx.catalog()?.remote_sources()?, tx.connection);
+pub fn remote_sources_named(tx: &mut ReadTransaction, sql: &str) -> Result<Vec<Remote>> {
+    let (mut sources, connection) = (tx.catalog()?.remote_sources()?, tx.connection());
     sources.retain(|source| source.has_table());
     // Where a name is computed, it may be that of any source.
     if !sources.is_empty() && tx.schema().names_read(connection, sql, false)?.is_some() {
@@ -91,7 +91,7 @@ pub fn remote_sources_named(tx: &mut Transaction, sql: &str) -> Result<Vec<Remot
     Ok(sources)
 }
 
-pub fn remote_source_written_by(tx: &mut Transaction, write: &Write) -> Result<Option<Remote>> {
+pub fn remote_source_written_by(tx: &mut ReadTransaction, write: &Write) -> Result<Option<Remote>> {
     if !tx.catalog()?.systems()?.is_empty() {
         for target in &write.targets {
             if let Some((place, true)) = tx.resolve(&target.table)?
@@ -105,7 +105,7 @@ pub fn remote_source_written_by(tx: &mut Transaction, write: &Write) -> Result<O
 }
 
 /// A system that is down is asked once.
-pub fn backlogs(tx: &mut Transaction, sources: Vec<Remote>) -> Result<Backlogs> {
+pub fn backlogs(tx: &mut ReadTransaction, sources: Vec<Remote>) -> Result<Backlogs> {
     let mut found = Backlogs::new();
     for source in sources {
         let has_answer = |(other, answer): &&(Remote, Result<u64>)| {
@@ -114,7 +114,7 @@ pub fn backlogs(tx: &mut Transaction, sources: Vec<Remote>) -> Result<Backlogs> 
         };
         let known = found.iter().find(has_answer).map(|(_, answer)| answer.clone());
         let answer = known.unwrap_or_else(|| source.backlog(tx));
-        tx.connection.check_interrupt()?;
+        tx.link().check_interrupt()?;
         found.push((source, answer));
     }
     Ok(found)
@@ -122,9 +122,9 @@ pub fn backlogs(tx: &mut Transaction, sources: Vec<Remote>) -> Result<Backlogs> 
 
 /// Runs a statement of DuckDB's. If that drops the tables of remote sources, they are released in the same transaction.
 pub fn releasing_sources<'s, T>(
-    tx: &mut Transaction<'s>,
+    tx: &mut Writer<'_, 's>,
     sql: &str,
-    work: impl FnOnce(&mut Transaction<'s>) -> Result<T>,
+    work: impl FnOnce(&mut Writer<'_, 's>) -> Result<T>,
 ) -> Result<T> {
     let mut named = Vec::new();
     for source in tx.catalog().map_or(Ok(Vec::new()), Catalog::remote_sources)? {

@@ -7,7 +7,7 @@ use db::{DbError, DbResult, Queryable, Row, Value};
 use super::Connectors;
 use crate::catalog::{Id, View};
 use crate::database::Shared;
-use crate::transaction::{Transaction, locked};
+use crate::transaction::{Caller, locked};
 
 pub trait ServerAddress: Send + Sync {
     /// Fit to be stored and shown. [`parse_address`] reads it.
@@ -82,7 +82,7 @@ impl Shared {
     }
 }
 
-impl Transaction<'_> {
+impl Caller<'_> {
     /// Whether an address in this statement is the user's word. A hook or a job comes from the file, and a client of
     /// the server is not the owner of its environment.
     pub fn may_direct_passwords(&self) -> bool {

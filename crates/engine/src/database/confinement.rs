@@ -16,7 +16,7 @@ use db::{ErrorClass, Queryable, Scratch};
 use self::objects::check_objects;
 use self::paths::Files;
 use crate::error::{Error, Result};
-use crate::transaction::{Transaction, locked};
+use crate::transaction::{Caller, ReadTransaction, locked};
 
 pub struct Confinement {
     files: Files,
@@ -82,13 +82,13 @@ pub fn innermost(mut cursor: Cursor) -> Cursor {
     }
 }
 
-impl Transaction<'_> {
+impl ReadTransaction<'_, '_> {
     /// It cannot be undone while the database is open. `folders` are without links or `..` in their paths.
     pub fn confine(&mut self, folders: &[PathBuf], has_job_runner: bool) -> Result<()> {
         self.hide_passwords()?;
-        let (home, files) = (self.database_name(), Files::new(self.connection, folders.to_vec())?);
+        let (home, files) = (self.database_name(), Files::new(self.connection(), folders.to_vec())?);
         let registry_schemas =
-            [self.catalog()?.placement(&home)?.schema, crate::settings::METADATA_SCHEMA.get(self.connection)?];
+            [self.catalog()?.placement(&home)?.schema, crate::settings::METADATA_SCHEMA.get(self.connection())?];
         let confinement = Confinement { files, registry_schemas, has_job_runner };
         let folders = list(folders, |folder| literal(&folder.to_string_lossy()));
         let ours: Vec<String> = crate::settings::setting_names().collect();
@@ -104,7 +104,7 @@ impl Transaction<'_> {
             "enable_external_access = false".to_owned(),
             "lock_configuration = true".to_owned(),
         ] {
-            self.connection.execute(&format!("SET GLOBAL {setting}"))?;
+            self.connection().execute(&format!("SET GLOBAL {setting}"))?;
         }
         Scratch::confine_all();
         (*locked(&self.database.spare_scratch), *locked(&self.database.workbench)) = Default::default();
@@ -116,13 +116,15 @@ impl Transaction<'_> {
         self.store()?.take_password_from_setting()?;
         let query = "SELECT name FROM duckdb_settings()
             WHERE value <> '' AND regexp_matches(name, '(password|secret_access_key|_token|connection_string)$')";
-        for name in self.connection.all::<String>(query, &[])? {
-            self.connection.execute(&format!("RESET GLOBAL {}", identifier(&name)))?;
+        for name in self.connection().all::<String>(query, &[])? {
+            self.connection().execute(&format!("RESET GLOBAL {}", identifier(&name)))?;
             self.warn(format!("the setting {name} was reset, because clients could read it: use CREATE SECRET"));
         }
         Ok(())
     }
+}
 
+impl Caller<'_> {
     /// For a file that is about to be written. DuckDB would let a statement overwrite the database's own.
     pub fn check_path(&self, path: &str) -> Result<()> {
         self.database.confinement.get().map_or(Ok(()), |confinement| confinement.files.check("write", path))
@@ -143,7 +145,7 @@ impl Transaction<'_> {
         let mut cursor = innermost(Cursor::new(sql));
         let Some(first) = cursor.peek() else { return Ok(()) };
         if !is_among(&first, STATEMENTS) {
-            self.connection.check_syntax(sql).map_err(Error::typed_at(0))?;
+            self.link().check_syntax(sql).map_err(Error::typed_at(0))?;
             return Err(refusal(format_args!("use {}", first.text.to_uppercase())));
         }
         let all = &cursor.tokens;
@@ -158,7 +160,7 @@ impl Transaction<'_> {
         if !only_reads
             && !first.is_any(&["set", "reset", "use", "begin", "start", "commit", "end", "rollback", "abort"])
         {
-            check_objects(sql, &self.connection.user_search_path()?, &confinement.registry_schemas)?;
+            check_objects(sql, &self.user_search_path()?, &confinement.registry_schemas)?;
         }
         cursor.at += 1;
         match statement {

@@ -18,7 +18,7 @@ use crate::refresh::{cost_now, refresh_one};
 use crate::schedule::writing;
 use crate::settings::{self, Mode, result_settings};
 use crate::source;
-use crate::transaction::{Transaction, TransactionStatus, locked};
+use crate::transaction::{Caller, ReadTransaction, TransactionStatus, Writer, locked};
 use crate::view::{Detail, Freshness, catalogs_of, diagnose, inputs_of, own_freshness};
 
 fn source_name(name: &ObjectName, home: &str) -> String {
@@ -26,8 +26,8 @@ fn source_name(name: &ObjectName, home: &str) -> String {
 }
 
 /// The results of a query, or of its `EXPLAIN`, if a view gives them.
-pub fn answered_from_view<'s>(tx: &mut Transaction<'s>, statement: &str) -> Result<Option<Results<'s>>> {
-    if !settings::REWRITE_QUERIES.get(tx.connection)? || tx.status() == TransactionStatus::Failed {
+pub fn answered_from_view<'s>(tx: &mut ReadTransaction<'_, 's>, statement: &str) -> Result<Option<Results<'s>>> {
+    if !settings::REWRITE_QUERIES.get(tx.link())? || tx.status() == TransactionStatus::Failed {
         return Ok(None);
     }
     let words: Vec<Token> = tokens(statement).take(12).collect();
@@ -42,14 +42,14 @@ pub fn answered_from_view<'s>(tx: &mut Transaction<'s>, statement: &str) -> Resu
     let (explain, query) = (&statement[..first.start], &statement[first.start..end]);
     let only_explains =
         tokens(explain).next().is_some() && !tokens(explain).any(|word| word.is_any(&["analyze", "analyse"]));
-    let Some(Ok(fields)) = may_read_sources(tx, query)?.then(|| tx.connection.as_user(|user| user.describe(query)))
+    let Some(Ok(fields)) = may_read_sources(tx, query)?.then(|| tx.connection().as_user(|user| user.describe(query)))
     else {
         return Ok(None);
     };
     // Where an error does no harm, starting the answer shows its types as well as binding it first would.
     let may_fail = !tx.in_transaction() && tokens(explain).next().is_none();
     for (view, answer) in answers(tx, query, &fields)? {
-        if !may_fail && !tx.connection.describe(&answer).is_ok_and(|own| own == fields) {
+        if !may_fail && !tx.connection().describe(&answer).is_ok_and(|own| own == fields) {
             continue;
         }
         let name = tx.display(&view);
@@ -61,7 +61,7 @@ pub fn answered_from_view<'s>(tx: &mut Transaction<'s>, statement: &str) -> Resu
             }
             _ => continue,
         };
-        match tx.connection.start(&format!("{explain}{answer}")) {
+        match tx.connection().start(&format!("{explain}{answer}")) {
             Ok(results) if !may_fail || results.fields == fields => {
                 tx.note(note);
                 return Ok(Some(results));
@@ -74,8 +74,8 @@ pub fn answered_from_view<'s>(tx: &mut Transaction<'s>, statement: &str) -> Resu
 }
 
 /// Whether a query could read a source of some view. It asks nothing of DuckDB that is not remembered.
-fn may_read_sources(tx: &mut Transaction, query: &str) -> Result<bool> {
-    let connection = tx.connection;
+fn may_read_sources(tx: &mut ReadTransaction, query: &str) -> Result<bool> {
+    let connection = tx.connection();
     let (mentioned, views) = (mentioned_names(query), tx.catalog()?.views.clone());
     let sources = || views.iter().flat_map(|view| &view.definition.sources);
     if sources().any(|source| mentioned.contains(&source.name.name.to_ascii_lowercase())) {
@@ -95,8 +95,8 @@ fn may_read_sources(tx: &mut Transaction, query: &str) -> Result<bool> {
 }
 
 /// Each view that could answer, with the query over its state; the simplest first.
-fn answers(tx: &mut Transaction, query: &str, fields: &[Field]) -> Result<Vec<(Arc<View>, String)>> {
-    let (home, mut settings) = (tx.database_name(), result_settings(tx.connection)?);
+fn answers(tx: &mut ReadTransaction, query: &str, fields: &[Field]) -> Result<Vec<(Arc<View>, String)>> {
+    let (home, mut settings) = (tx.database_name(), result_settings(tx.link())?);
     let inputs = inputs_of(tx, &home, query, true, None)?;
     let names: Vec<ObjectName> = inputs.tables.iter().map(|table| table.name.clone()).collect();
     let known: Vec<String> = names.iter().map(|name| source_name(name, &home)).collect();
@@ -149,7 +149,7 @@ fn answers(tx: &mut Transaction, query: &str, fields: &[Field]) -> Result<Vec<(A
     Ok(found.into_iter().map(|(_, view, answer)| (view, answer)).collect())
 }
 
-fn bind_query(tx: &mut Transaction, query: &str, inputs: Inputs, settings: BTreeMap<String, String>) -> Option<Bound> {
+fn bind_query(tx: &mut Caller, query: &str, inputs: Inputs, settings: BTreeMap<String, String>) -> Option<Bound> {
     let kept = locked(&tx.database.workbench).take();
     let binder = match kept.filter(|kept| kept.0 == inputs && kept.1 == settings) {
         Some(Workbench(.., scratch)) => Binder::resume(scratch, &inputs, &settings),
@@ -162,20 +162,20 @@ fn bind_query(tx: &mut Transaction, query: &str, inputs: Inputs, settings: BTree
 }
 
 /// An error would end the user's transaction, so the condition is only tried.
-fn holds(tx: &Transaction, condition: &Scalar) -> bool {
+fn holds(tx: &ReadTransaction, condition: &Scalar) -> bool {
     let (column, value) = ColumnIds::default().holding("holds", Scalar::Try(Box::new(condition.clone())));
     let query =
         sql::query(&Relation::unit().project([(column.clone(), value)]), &[(column.label(), column)], &[], &|_| {
             String::new()
         });
-    tx.connection
+    tx.connection()
         .describe(&query)
-        .and_then(|_| tx.connection.one(&query, &[]))
+        .and_then(|_| tx.connection().one(&query, &[]))
         .is_ok_and(|holds: Option<bool>| holds == Some(true))
 }
 
 /// `true` if the view is fresh, `false` if a refresh should come first, and `None` if it must not be used.
-fn readiness(tx: &mut Transaction, view: &Arc<View>) -> Result<Option<bool>> {
+fn readiness(tx: &mut ReadTransaction, view: &Arc<View>) -> Result<Option<bool>> {
     if tx.findings().fresh.contains(&view.id()) {
         return Ok(Some(true));
     }
@@ -188,7 +188,7 @@ fn readiness(tx: &mut Transaction, view: &Arc<View>) -> Result<Option<bool>> {
         }
         Freshness::Stale(_) if !tx.database.is_read_only() && !tx.in_transaction() && diagnose(tx, view)?.is_none() => {
             // A query must not set off a hook, or overrule a pause.
-            let is_free = |tx: &mut Transaction| {
+            let is_free = |tx: &mut ReadTransaction| {
                 let hooks = ["before", "after", "replace"].map(|mode| tx.store()?.hooks(view, mode));
                 let has_no_hook = hooks.into_iter().collect::<DbResult<Vec<Vec<String>>>>()?.concat().is_empty();
                 let cost = cost_now(tx, view)?;
@@ -204,11 +204,11 @@ fn readiness(tx: &mut Transaction, view: &Arc<View>) -> Result<Option<bool>> {
 }
 
 /// Whether the view is now up to date under the plan that was matched. Reads never wait for the write lock.
-fn refreshed_for_query(tx: &mut Transaction, view: &Arc<View>) -> Result<bool> {
+fn refreshed_for_query(tx: &mut ReadTransaction, view: &Arc<View>) -> Result<bool> {
     if !tx.try_lock()? {
         return Ok(false);
     }
-    let refresh = |tx: &mut Transaction| refresh_one(tx, view, Mode::Incremental, Detail::Nothing);
+    let refresh = |tx: &mut Writer| refresh_one(tx, view, Mode::Incremental, Detail::Nothing);
     match writing(tx, |tx| under_lease(tx, view, refresh)?) {
         Err(error) if error.kind() == ErrorKind::Interrupted => Err(error),
         refreshed => {

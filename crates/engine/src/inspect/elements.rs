@@ -5,7 +5,7 @@ use crate::bind::ObjectName;
 use crate::catalog::{Trigger, View};
 use crate::connector::{Backlogs, backlogs};
 use crate::error::Result;
-use crate::transaction::Transaction;
+use crate::transaction::ReadTransaction;
 use crate::view::{Freshness, in_order};
 use crate::{sink, source};
 
@@ -38,7 +38,7 @@ pub fn pipeline_name(schema: &str, view: &str) -> String {
         .to_lowercase()
 }
 
-fn health_of_view(tx: &mut Transaction, view: &View, status: &Status) -> Result<Health> {
+fn health_of_view(tx: &mut ReadTransaction, view: &View, status: &Status) -> Result<Health> {
     let message = match (&status.freshness, status.pending) {
         (Freshness::Stale(None), 1) => "stale: 1 change pending".to_owned(),
         (Freshness::Stale(None), pending) => format!("stale: {pending} changes pending"),
@@ -59,7 +59,7 @@ fn health_of_remote(answer: &Result<u64>) -> Health {
     }
 }
 
-fn health_of_trigger(tx: &mut Transaction, trigger: &Trigger) -> Result<Health> {
+fn health_of_trigger(tx: &mut ReadTransaction, trigger: &Trigger) -> Result<Health> {
     Ok(match tx.store()?.last_run_error(trigger)? {
         Some(error) => Health::Failed(format!("its last run failed: {error}")),
         None if trigger.paused => Health::Waiting("paused".to_owned()),
@@ -69,7 +69,7 @@ fn health_of_trigger(tx: &mut Transaction, trigger: &Trigger) -> Result<Health> 
 }
 
 fn parts_of(
-    tx: &mut Transaction,
+    tx: &mut ReadTransaction,
     view: &View,
     status: &Status,
     backlogs: &Backlogs,
@@ -107,7 +107,7 @@ fn parts_of(
 }
 
 /// All of them, also the remote sources and triggers that are part of no pipeline. It asks the other systems.
-pub fn elements(tx: &mut Transaction) -> Result<Vec<Element>> {
+pub fn elements(tx: &mut ReadTransaction) -> Result<Vec<Element>> {
     let (views, sources) = (tx.catalog()?.views.clone(), tx.catalog()?.remote_sources()?);
     let (views, backlogs, mut all) = (in_order(tx.catalog()?, views), backlogs(tx, sources)?, Vec::<Element>::new());
     let mut add = |(kind, name, health): (&'static str, String, Health), pipeline: Option<String>| match all
@@ -134,7 +134,7 @@ pub fn elements(tx: &mut Transaction) -> Result<Vec<Element>> {
 }
 
 /// What creating a view would make, and what it would use that exists. It does not ask any other system.
-pub fn provisions(tx: &mut Transaction, view: &View) -> Result<Vec<String>> {
+pub fn provisions(tx: &mut ReadTransaction, view: &View) -> Result<Vec<String>> {
     let mut lines = vec![format!(
         "view {}, as the pipeline {}",
         tx.display(view),

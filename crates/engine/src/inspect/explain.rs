@@ -12,8 +12,8 @@ use crate::catalog::View;
 use crate::error::Result;
 use crate::refresh::{cost_now, refresh_sql};
 use crate::source;
-use crate::transaction::Transaction;
-use crate::view::{Freshness, compile_new, free_key, freshness, in_order, new_view, translated, with_attachments};
+use crate::transaction::{Caller, ReadTransaction};
+use crate::view::{Freshness, Translated, compile_new, free_key, freshness, in_order, new_view, with_attachments};
 
 pub struct Explanation {
     pub name: String,
@@ -31,7 +31,7 @@ pub struct Explanation {
 }
 
 /// Of the named views, or of all.
-pub fn explain_views(tx: &mut Transaction, names: &[String], with_sql: bool) -> Result<Vec<Explanation>> {
+pub fn explain_views(tx: &mut Caller, names: &[String], with_sql: bool) -> Result<Vec<Explanation>> {
     tx.reading(|tx| {
         let views = tx.find_views(names)?;
         let views = in_order(tx.catalog()?, views);
@@ -40,7 +40,7 @@ pub fn explain_views(tx: &mut Transaction, names: &[String], with_sql: bool) -> 
 }
 
 /// Of the view that a query would be. An error's position is one in `query`.
-pub fn explain_query(tx: &mut Transaction, query: &str, with_sql: bool) -> Result<Explanation> {
+pub fn explain_query(tx: &mut Caller, query: &str, with_sql: bool) -> Result<Explanation> {
     let query = query.trim_end().trim_end_matches(';');
     let (name, options) = (Name(vec!["query".into()]), Vec::new());
     let create = CreateView {
@@ -56,16 +56,16 @@ pub fn explain_query(tx: &mut Transaction, query: &str, with_sql: bool) -> Resul
     Ok(Explanation { provisions: Vec::new(), ..tx.reading(|tx| explain_create(tx, query, create, with_sql))? })
 }
 
-pub fn explain_create(tx: &mut Transaction, sql: &str, create: CreateView, with_sql: bool) -> Result<Explanation> {
+pub fn explain_create(tx: &mut ReadTransaction, sql: &str, create: CreateView, with_sql: bool) -> Result<Explanation> {
     let place = tx.place_for_new(&create.name)?;
-    let compiled = translated(tx, sql, create, |tx, sql, create| compile_new(tx, sql, create, &place[0]))?;
+    let compiled = Translated::of(tx, sql, create)?.run(|sql, create| compile_new(tx, sql, create, &place[0]))?;
     let name = ObjectName::at(&place[0], &place);
     let key = free_key(tx, &place[0], &name, None)?;
     let view = new_view(&place[0], &key, name, compiled.definition, compiled.plan);
     Ok(Explanation { provisions: provisions(tx, &view)?, ..describe(tx, &view, with_sql)? })
 }
 
-pub fn explain(tx: &mut Transaction, view: &Arc<View>, with_sql: bool) -> Result<Explanation> {
+pub fn explain(tx: &mut ReadTransaction, view: &Arc<View>, with_sql: bool) -> Result<Explanation> {
     let freshness = freshness(tx, std::slice::from_ref(view))?.pop();
     let mut next_refresh = None;
     if matches!(freshness, Some((Freshness::Stale(None), _))) {
@@ -81,7 +81,7 @@ pub fn explain(tx: &mut Transaction, view: &Arc<View>, with_sql: bool) -> Result
     Ok(Explanation { freshness, next_refresh: next_refresh.filter(|_| described.recomputes.is_none()), ..described })
 }
 
-pub fn describe(tx: &mut Transaction, view: &View, with_sql: bool) -> Result<Explanation> {
+pub fn describe(tx: &mut ReadTransaction, view: &View, with_sql: bool) -> Result<Explanation> {
     let (plan, definition) = (view.plan_over_sources()?, &view.definition);
     let mut sources = Vec::new();
     let copies = tx.catalog()?.sorted_copies(view)?;

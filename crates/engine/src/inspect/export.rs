@@ -11,7 +11,7 @@ use crate::bind::{ObjectName, Pin};
 use crate::catalog::{Definition, View};
 use crate::error::{Error, Result};
 use crate::source;
-use crate::transaction::Transaction;
+use crate::transaction::{Caller, ReadTransaction};
 use crate::view::{diagnose, new_view, query_for_today, recompile, with_attachments};
 
 /// The parts of a program, in the order in which they run.
@@ -93,7 +93,7 @@ fn without_row_id_joins(target: Target) -> Vec<(String, String)> {
         .collect()
 }
 
-pub fn export(tx: &mut Transaction, name: &str, facts: &Facts) -> Result<Exported> {
+pub fn export(tx: &mut Caller, name: &str, facts: &Facts) -> Result<Exported> {
     tx.reading(|tx| {
         let ((target, has_feed), view) = (target_of(facts)?, tx.find_view(&Name::parse(name))?);
         let exported = with_attachments(tx, std::slice::from_ref(&view), |tx| {
@@ -110,7 +110,7 @@ pub fn export(tx: &mut Transaction, name: &str, facts: &Facts) -> Result<Exporte
     })
 }
 
-fn export_view(tx: &mut Transaction, view: &View, target: Target, has_feed: bool) -> Result<Exported> {
+fn export_view(tx: &mut ReadTransaction, view: &View, target: Target, has_feed: bool) -> Result<Exported> {
     let definition = &view.definition;
     if let Some(ours) = definition.columns.iter().find(|name| name.to_ascii_lowercase().starts_with("openivm_")) {
         return Err(Error::new(format!("the name of its column {ours} is reserved")));
@@ -141,7 +141,7 @@ fn export_view(tx: &mut Transaction, view: &View, target: Target, has_feed: bool
     Ok(Exported { refresh_type: definition.refresh_type, statements: statements.collect() })
 }
 
-fn input_for(tx: &mut Transaction, view: &View, position: usize, has_feed: bool) -> Result<Input> {
+fn input_for(tx: &mut ReadTransaction, view: &View, position: usize, has_feed: bool) -> Result<Input> {
     let (used, is_table) = (&view.definition.sources[position], source::of(view, position).table().is_some());
     let (table, copy) = (path(&used.name), view.definition.inputs.table(&used.name));
     Ok(match &used.pin {
@@ -159,19 +159,19 @@ fn input_for(tx: &mut Transaction, view: &View, position: usize, has_feed: bool)
     })
 }
 
-fn pinned_value(tx: &Transaction, pin: &Pin) -> Result<String> {
+fn pinned_value(tx: &ReadTransaction, pin: &Pin) -> Result<String> {
     let ty = match pin.unit.as_str() {
         "VERSION" => "UBIGINT",
         "TIMESTAMP" => "TIMESTAMPTZ",
         _ => return Err(Error::new(format!("the pin {} is not supported: use VERSION or TIMESTAMP", pin.clause()))),
     };
     let value: Option<String> =
-        tx.connection.one(&format!("SELECT TRY_CAST(({}) AS {ty})::VARCHAR", pin.value), &[])?;
+        tx.connection().one(&format!("SELECT TRY_CAST(({}) AS {ty})::VARCHAR", pin.value), &[])?;
     value.ok_or_else(|| Error::new(format!("the pin {} is not a valid version or time", pin.clause())))
 }
 
 /// The statement with the rows of its first call of `openivm_compile_with_facts` in place of that, if it has one.
-pub fn with_exported_rows(tx: &mut Transaction, sql: &str) -> Result<Option<String>> {
+pub fn with_exported_rows(tx: &mut Caller, sql: &str) -> Result<Option<String>> {
     // Most statements are not worth a second lexing.
     if !sql.contains("_with_facts") && !sql.contains("_WITH_FACTS") {
         return Ok(None);

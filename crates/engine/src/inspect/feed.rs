@@ -8,7 +8,7 @@ use crate::catalog::feed::{changes_between, shown};
 use crate::catalog::{View, now};
 use crate::error::{Error, Result};
 use crate::sink::image;
-use crate::transaction::Transaction;
+use crate::transaction::{Caller, ReadTransaction};
 
 /// Which changes a consumer wants.
 #[derive(Debug, Clone, Default)]
@@ -24,7 +24,7 @@ pub struct Subscription {
 /// Hands `deliver` the changes that a consumer has not had. It counts as having had them only if that succeeds.
 /// Gives the position of the last, as subscribers count it.
 pub fn read_feed<E: From<Error>>(
-    tx: &mut Transaction,
+    tx: &mut Caller,
     name: &str,
     subscription: &Subscription,
     deliver: impl FnOnce(Results) -> std::result::Result<(), E>,
@@ -44,7 +44,7 @@ pub fn read_feed<E: From<Error>>(
 }
 
 fn changes_up_to<'s>(
-    tx: &mut Transaction<'s>,
+    tx: &mut ReadTransaction<'_, 's>,
     view: &View,
     subscription: &Subscription,
     end: u64,
@@ -84,7 +84,7 @@ fn changes_up_to<'s>(
         false => changes_between(view) + " ORDER BY position",
     };
     let time = "strftime(change_timestamp::TIMESTAMP, '%Y-%m-%dT%H:%M:%S.%fZ')";
-    let scope = tx.connection.with(params![&view.key, had, end, tx.display(view), now(tx.connection)]);
+    let scope = tx.connection().with(params![&view.key, had, end, tx.display(view), now(tx.link())]);
     let rows = format!("{} AS before, {} AS after", shown("before"), shown("after"));
     Ok(scope.start(&format!("SELECT $4 AS view, position, {time} AS timestamp, op, {rows} FROM {changes}"))?)
 }

@@ -7,14 +7,14 @@ use db::{ErrorClass, Queryable};
 
 use super::elements::{Element, Health, elements, pipeline_name};
 use crate::error::{Error, Result};
-use crate::transaction::Transaction;
+use crate::transaction::{Caller, ReadTransaction};
 
 const TABLES: [&str; 3] = ["pipelines", "pipeline_elements", "views"];
 
 const HEALTH: &str = "name VARCHAR, ready BOOLEAN, failed BOOLEAN, message VARCHAR";
 
 /// The statement with the rows of the first such table in place of its name, if it names one.
-pub fn with_pipeline_tables(tx: &mut Transaction, sql: &str) -> Result<Option<String>> {
+pub fn with_pipeline_tables(tx: &mut Caller, sql: &str) -> Result<Option<String>> {
     // Most statements are not worth a second lexing.
     if !sql.contains("k8s") && !sql.contains("K8S") && !sql.contains("K8s") {
         return Ok(None);
@@ -94,7 +94,7 @@ fn health_of_pipeline(view: &Element, all: &[Element]) -> Health {
     failed.or(waiting).unwrap_or_else(|| view.health.clone())
 }
 
-fn rows_of(tx: &mut Transaction, table: &str) -> Result<String> {
+fn rows_of(tx: &mut ReadTransaction, table: &str) -> Result<String> {
     if table == "views" {
         return views(tx);
     }
@@ -115,10 +115,10 @@ fn rows_of(tx: &mut Transaction, table: &str) -> Result<String> {
 }
 
 /// Plain views too. Names compare without their case, as they do in SQL.
-fn views(tx: &mut Transaction) -> Result<String> {
+fn views(tx: &mut ReadTransaction) -> Result<String> {
     let listing = "SELECT database_name, schema_name, view_name, sql FROM duckdb_views() WHERE NOT internal AND NOT temporary ORDER BY ALL";
     let mut rows = Vec::new();
-    for (database, schema, name, sql) in tx.connection.all::<(String, String, String, String)>(listing, &[])? {
+    for (database, schema, name, sql) in tx.connection().all::<(String, String, String, String)>(listing, &[])? {
         let ours = tx.view_named(&Name(vec![database.clone(), schema.clone(), name.clone()]))?;
         let query = tokens(&sql)
             .find(|token| token.is("as"))

@@ -10,7 +10,7 @@ use std::time::Duration;
 use crate::catalog::{Id, Note, Time, View, now};
 use crate::error::Result;
 use crate::source::{self, Pending};
-use crate::transaction::Transaction;
+use crate::transaction::ReadTransaction;
 use crate::view::{Freshness, diagnose, own_freshness};
 
 /// From the best to the worst.
@@ -40,9 +40,9 @@ struct Lags {
 }
 
 /// `views` are in dependency order, and include all the views that they read.
-pub(super) fn lags(tx: &mut Transaction, views: &[Arc<View>]) -> Result<HashMap<Id, Lag>> {
+pub(super) fn lags(tx: &mut ReadTransaction, views: &[Arc<View>]) -> Result<HashMap<Id, Lag>> {
     let mut lags =
-        Lags { now: now(tx.connection), refreshes: HashMap::new(), present: HashMap::new(), past: HashMap::new() };
+        Lags { now: now(tx.link()), refreshes: HashMap::new(), present: HashMap::new(), past: HashMap::new() };
     for view in views {
         lags.refreshes.insert(view.id(), tx.store()?.refresh_times(view)?);
         let mut lag = lags.own(tx, view)?;
@@ -61,7 +61,7 @@ impl Lags {
     }
 
     /// Without what the views that it reads still lack.
-    fn own(&mut self, tx: &mut Transaction, view: &View) -> Result<Lag> {
+    fn own(&mut self, tx: &mut ReadTransaction, view: &View) -> Result<Lag> {
         match own_freshness(tx, view)?.0 {
             Freshness::Fresh => return Ok(Lag::Fresh),
             Freshness::Broken(_) => return Ok(Lag::Unknown),
@@ -91,7 +91,7 @@ impl Lags {
     }
 
     /// The lag by now of the rows that a refresh gave a view. The views that it read then may have been behind.
-    fn after_refresh(&mut self, tx: &mut Transaction, view: &View, (start, end): (Time, Time)) -> Result<Lag> {
+    fn after_refresh(&mut self, tx: &mut ReadTransaction, view: &View, (start, end): (Time, Time)) -> Result<Lag> {
         if let Some(lag) = self.past.get(&(view.id(), end)) {
             return Ok(*lag);
         }

@@ -7,16 +7,16 @@ use db::{Results, Value};
 use crate::catalog::{Schedule, View};
 use crate::error::Result;
 use crate::refresh::{Cost, cost_now};
-use crate::transaction::Transaction;
+use crate::transaction::ReadTransaction;
 
-pub fn report<'s>(tx: &mut Transaction<'s>, pragma: &str, name: &Name) -> Result<Results<'s>> {
+pub fn report<'s>(tx: &mut ReadTransaction<'_, 's>, pragma: &str, name: &Name) -> Result<Results<'s>> {
     let view = tx.find_view(name)?;
     let (query, parameters) = match pragma {
         "refresh_history" => tx.store()?.history_query(&view)?,
         "refresh_cost" => one_row(cost_columns(&cost_now(tx, &view)?)),
         _ => one_row(status_columns(tx, &view)?),
     };
-    Ok(tx.connection.with(parameters).start(&query)?)
+    Ok(tx.connection().with(parameters).start(&query)?)
 }
 
 /// Each with its name and its type.
@@ -38,7 +38,7 @@ fn cost_columns(cost: &Cost) -> Columns {
     ]
 }
 
-fn status_columns(tx: &mut Transaction, view: &View) -> Result<Columns> {
+fn status_columns(tx: &mut ReadTransaction, view: &View) -> Result<Columns> {
     let schedule = tx.store()?.schedule(view)?;
     let status = match schedule {
         Schedule { paused: true, .. } => "paused",

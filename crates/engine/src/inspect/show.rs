@@ -12,7 +12,7 @@ use crate::bind::ObjectName;
 use crate::catalog::View;
 use crate::error::Result;
 use crate::settings::Cascade;
-use crate::transaction::Transaction;
+use crate::transaction::{Caller, ReadTransaction};
 use crate::view::{Restated, cascading, in_order, in_spark_dialect, restate};
 
 /// The columns of `SHOW CREATE MATERIALIZED VIEW`.
@@ -34,7 +34,7 @@ pub fn with_clause<'a>(options: impl IntoIterator<Item = (&'a String, &'a String
 
 /// With its semicolon, and `name` for the view's. For a view in Spark SQL, it comes between two that set the dialect.
 /// With `is_portable`, it also runs in a database of another name.
-pub fn create_statement(tx: &mut Transaction, view: &View, name: &str, is_portable: bool) -> Result<String> {
+pub fn create_statement(tx: &mut ReadTransaction, view: &View, name: &str, is_portable: bool) -> Result<String> {
     // A view over one without data could not be built.
     let has_no_data =
         cascading(tx, vec![Arc::new(view.clone())], Cascade::Upstream)?.iter().any(|own| own.has_no_data());
@@ -62,7 +62,7 @@ pub fn create_statement(tx: &mut Transaction, view: &View, name: &str, is_portab
 }
 
 /// The place of each view with its statement, each after those that it reads.
-pub fn definitions(tx: &mut Transaction) -> Result<Vec<([String; 3], String)>> {
+pub fn definitions(tx: &mut Caller) -> Result<Vec<([String; 3], String)>> {
     tx.reading(|tx| {
         let views = tx.catalog()?.views.clone();
         let views = in_order(tx.catalog()?, views);
@@ -73,18 +73,18 @@ pub fn definitions(tx: &mut Transaction) -> Result<Vec<([String; 3], String)>> {
     })
 }
 
-pub fn show_create<'s>(tx: &mut Transaction<'s>, name: &Name) -> Result<Results<'s>> {
+pub fn show_create<'s>(tx: &mut ReadTransaction<'_, 's>, name: &Name) -> Result<Results<'s>> {
     let view = tx.find_view(name)?;
     let typed = tx.name_to_type(&view);
     let (row, [name, statement]) =
         (params![tx.display(&view), create_statement(tx, &view, &typed, false)?], SHOW_CREATE_COLUMNS);
-    Ok(tx.connection.with(row).start(&format!("SELECT $1::VARCHAR AS {name}, $2::VARCHAR AS {statement}"))?)
+    Ok(tx.connection().with(row).start(&format!("SELECT $1::VARCHAR AS {name}, $2::VARCHAR AS {statement}"))?)
 }
 
-pub fn show_views<'s>(tx: &mut Transaction<'s>) -> Result<Results<'s>> {
+pub fn show_views<'s>(tx: &mut ReadTransaction<'_, 's>) -> Result<Results<'s>> {
     let query = "SELECT database_name, schema_name, view_name, comment FROM duckdb_views() WHERE NOT internal AND comment NOTNULL";
     let mut comments = HashMap::new();
-    for (database, schema, name, comment) in tx.connection.all::<(String, String, String, String)>(query, &[])? {
+    for (database, schema, name, comment) in tx.connection().all::<(String, String, String, String)>(query, &[])? {
         comments.insert(tx.display_object(&database, &ObjectName { catalog: None, schema, name }), comment);
     }
     let views = status(tx, &[])?;
@@ -99,5 +99,5 @@ pub fn show_views<'s>(tx: &mut Transaction<'s>) -> Result<Results<'s>> {
         ("comment", "VARCHAR", column(&|view| comments.get(&view.name).into())),
     ];
     let items = list((1..).zip(&columns), |(n, (name, ty, _))| format!("unnest(${n}::{ty}[]) AS \"{name}\""));
-    Ok(tx.connection.with(columns.map(|(.., values)| values).into()).start(&format!("SELECT {items} ORDER BY 1"))?)
+    Ok(tx.connection().with(columns.map(|(.., values)| values).into()).start(&format!("SELECT {items} ORDER BY 1"))?)
 }

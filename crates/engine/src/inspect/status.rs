@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::settings::Cascade;
 use crate::sink::outgoing_of;
 use crate::source;
-use crate::transaction::Transaction;
+use crate::transaction::{Caller, ReadTransaction};
 use crate::view::{Freshness, cascading, freshness, in_order, with_attachments};
 
 #[derive(Debug, Clone)]
@@ -73,7 +73,7 @@ pub struct LastScan {
 /// A shorter scan is not worth what triggers cost other clients.
 const SLOW_SCAN_MS: f64 = 250.0;
 
-fn last_scan(tx: &mut Transaction, table: &TrackedTable, latest: &HashMap<Id, Latest>) -> Result<Option<LastScan>> {
+fn last_scan(tx: &mut ReadTransaction, table: &TrackedTable, latest: &HashMap<Id, Latest>) -> Result<Option<LastScan>> {
     let Some(millis) = tx.catalog()?.last_scan(table) else { return Ok(None) };
     let mut suggests_triggers = millis >= SLOW_SCAN_MS && tx.exists(&table.home, &table.name)?;
     if suggests_triggers {
@@ -88,7 +88,7 @@ fn last_scan(tx: &mut Transaction, table: &TrackedTable, latest: &HashMap<Id, La
 }
 
 /// Of the named views or of all, each after those that it reads.
-pub fn status(tx: &mut Transaction, names: &[String]) -> Result<Vec<Status>> {
+pub fn status(tx: &mut Caller, names: &[String]) -> Result<Vec<Status>> {
     tx.reading(|tx| {
         let views = tx.find_views(names)?;
         let all = cascading(tx, views.clone(), Cascade::Upstream)?;
@@ -98,7 +98,7 @@ pub fn status(tx: &mut Transaction, names: &[String]) -> Result<Vec<Status>> {
 }
 
 /// As [`status`], with how far each view is behind.
-pub fn status_with_lags(tx: &mut Transaction, names: &[String]) -> Result<(Vec<Status>, Vec<Lag>)> {
+pub fn status_with_lags(tx: &mut Caller, names: &[String]) -> Result<(Vec<Status>, Vec<Lag>)> {
     tx.reading(|tx| {
         let views = tx.find_views(names)?;
         let all = cascading(tx, views.clone(), Cascade::Upstream)?;
@@ -113,7 +113,7 @@ pub fn status_with_lags(tx: &mut Transaction, names: &[String]) -> Result<(Vec<S
     })
 }
 
-fn backlogs_of(tx: &mut Transaction, views: &[Arc<View>]) -> Result<Backlogs> {
+fn backlogs_of(tx: &mut ReadTransaction, views: &[Arc<View>]) -> Result<Backlogs> {
     let mut sources = Vec::new();
     for view in views {
         sources.extend(tx.catalog()?.remote_sources_of(view)?);
@@ -121,7 +121,7 @@ fn backlogs_of(tx: &mut Transaction, views: &[Arc<View>]) -> Result<Backlogs> {
     backlogs(tx, sources)
 }
 
-pub(super) fn status_given(tx: &mut Transaction, views: Vec<Arc<View>>, backlogs: Backlogs) -> Result<Vec<Status>> {
+pub(super) fn status_given(tx: &mut ReadTransaction, views: Vec<Arc<View>>, backlogs: Backlogs) -> Result<Vec<Status>> {
     let views = in_order(tx.catalog()?, views);
     let all = cascading(tx, views.clone(), Cascade::Upstream)?;
     tx.client.backlogs = backlogs;
@@ -136,7 +136,7 @@ pub(super) fn status_given(tx: &mut Transaction, views: Vec<Arc<View>>, backlogs
 }
 
 /// The rows that each view shows, and those of all its state; `None` where some of that is missing.
-fn sizes(tx: &mut Transaction, views: &[Arc<View>]) -> Result<Vec<Option<[u64; 2]>>> {
+fn sizes(tx: &mut ReadTransaction, views: &[Arc<View>]) -> Result<Vec<Option<[u64; 2]>>> {
     let mut counts = Vec::new();
     for (position, view) in views.iter().enumerate() {
         let (plan, tables) = (view.plan()?, &view.definition.state_tables);
@@ -156,7 +156,9 @@ fn sizes(tx: &mut Transaction, views: &[Arc<View>]) -> Result<Vec<Option<[u64; 2
     }
     let mut sizes = vec![None; views.len()];
     for chunk in counts.chunks(50) {
-        for (position, rows, shown) in tx.connection.all::<(u32, u64, Option<u64>)>(&chunk.join(" UNION ALL "), &[])? {
+        for (position, rows, shown) in
+            tx.connection().all::<(u32, u64, Option<u64>)>(&chunk.join(" UNION ALL "), &[])?
+        {
             let [all_shown, all_rows] = sizes[position as usize].get_or_insert([0, 0]);
             (*all_shown, *all_rows) = (*all_shown + shown.unwrap_or(rows), *all_rows + rows);
         }
@@ -165,7 +167,7 @@ fn sizes(tx: &mut Transaction, views: &[Arc<View>]) -> Result<Vec<Option<[u64; 2
 }
 
 fn status_of(
-    tx: &mut Transaction,
+    tx: &mut ReadTransaction,
     view: &View,
     (freshness, pending): (Freshness, u64),
     sizes: Option<[u64; 2]>,
@@ -175,7 +177,7 @@ fn status_of(
     let has_failed = matches!(freshness, Freshness::Broken(_)) || (error.is_some() && freshness != Freshness::Fresh);
     let mut undelivered = Vec::new();
     for (sink, outgoing) in outgoing_of(tx, view)?.into_iter().filter(|(_, outgoing)| outgoing.is_owed) {
-        let (.., changes) = outgoing.waiting(tx.connection)?;
+        let (.., changes) = outgoing.waiting(tx.connection())?;
         let error = outgoing.failure.filter(|_| !outgoing.is_paused).map(|(error, _)| error);
         undelivered.push(Undelivered { sink, changes, error, is_paused: outgoing.is_paused });
     }

@@ -17,7 +17,7 @@ use crate::error::Result;
 use crate::refresh::{PendingChanges, damaged_sorted_copy, deliver, rebuild, refresh_one, run_program};
 use crate::settings::Mode;
 use crate::source::{difference, instant, recorded_instant, rows_unlike_copy};
-use crate::transaction::Transaction;
+use crate::transaction::{AnyTransaction, Caller, ReadTransaction, Writer};
 use crate::view::{
     Detail, Diff, Freshness, abandon, audit, in_order, own_freshness, query_for_today, summarise, with_attachments,
 };
@@ -49,7 +49,7 @@ impl Verdict {
 
 const EXPECTED: &str = "temp.main.openivm_expected";
 
-pub fn verify(tx: &mut Transaction, names: &[String], repair: bool) -> Result<Vec<Verified>> {
+pub fn verify(tx: &mut Caller, names: &[String], repair: bool) -> Result<Vec<Verified>> {
     tx.exclusively(|tx| {
         let views = tx.find_views(names)?;
         let mut verified = Vec::new();
@@ -68,13 +68,13 @@ pub fn verify(tx: &mut Transaction, names: &[String], repair: bool) -> Result<Ve
     })
 }
 
-fn repair_view(tx: &mut Transaction, view: &Arc<View>) -> Result<()> {
+fn repair_view(tx: &mut Writer, view: &Arc<View>) -> Result<()> {
     let view = audit(tx, view)?;
     for source in snapshot_sources(tx, &view)?.iter().filter(|_| view.rebuild_reason.is_none()) {
         // A damaged copy may have given its other readers false changes too.
         let source = &tx.atomically(|tx| Ok(tx.tracker()?.bring_up_to_date(source)?))?;
         // Closing its batch may have dropped the copy.
-        if !tx.catalog()?.has_no_copy(source) && rows_unlike_copy(tx.connection, source)? > 0 {
+        if !tx.catalog()?.has_no_copy(source) && rows_unlike_copy(tx.connection(), source)? > 0 {
             tx.atomically(|tx| abandon(tx, source, &format!("the copy of {} was damaged", source.name)))?;
         }
     }
@@ -82,7 +82,7 @@ fn repair_view(tx: &mut Transaction, view: &Arc<View>) -> Result<()> {
     deliver(tx, &view)
 }
 
-fn judge(tx: &mut Transaction, view: &Arc<View>) -> Result<Verdict> {
+fn judge(tx: &mut Writer, view: &Arc<View>) -> Result<Verdict> {
     match own_freshness(tx, view)?.0 {
         Freshness::Stale(Some(reason)) if view.has_no_data() => Ok(Verdict::NotChecked(reason)),
         Freshness::Fresh | Freshness::Aged(_) => compare(tx, view),
@@ -109,16 +109,16 @@ fn judge(tx: &mut Transaction, view: &Arc<View>) -> Result<Verdict> {
     }
 }
 
-fn awaits_recompute(tx: &mut Transaction, view: &View) -> Result<bool> {
+fn awaits_recompute(tx: &mut ReadTransaction, view: &View) -> Result<bool> {
     let tracker = tx.tracker()?;
     let is_unknown = |table: &TrackedTable| tracker.reason_change_is_unknown(table).is_some();
     Ok(tracker.store.note(view, Note::Gap).is_some() || tracker.store.followed_by(&view.id()).iter().any(is_unknown))
 }
 
-fn compare(tx: &mut Transaction, view: &View) -> Result<Verdict> {
+fn compare(tx: &mut ReadTransaction, view: &View) -> Result<Verdict> {
     let verdict = at_instant_of(tx, view, |tx| compare_now(tx, view));
     // After a failure inside a transaction, the rollback takes it.
-    let dropped = tx.connection.execute(&format!("DROP TABLE IF EXISTS {EXPECTED}"));
+    let dropped = tx.connection().execute(&format!("DROP TABLE IF EXISTS {EXPECTED}"));
     match verdict? {
         Verdict::Equal if view.definition.full_refresh.is_none() => {
             dropped.map_err(Into::into).and(check_state(tx, view))
@@ -127,7 +127,7 @@ fn compare(tx: &mut Transaction, view: &View) -> Result<Verdict> {
     }
 }
 
-fn snapshot_sources(tx: &mut Transaction, view: &View) -> Result<Vec<TrackedTable>> {
+fn snapshot_sources(tx: &mut ReadTransaction, view: &View) -> Result<Vec<TrackedTable>> {
     let catalog = tx.catalog()?;
     let mut sources = catalog.followed_by(&view.id());
     sources.retain(|source| source.capture == CaptureKind::Snapshot && !catalog.has_no_copy(source));
@@ -135,7 +135,7 @@ fn snapshot_sources(tx: &mut Transaction, view: &View) -> Result<Vec<TrackedTabl
 }
 
 /// Hidden state can be wrong while the view is still right, and spoil a later refresh.
-fn check_state(tx: &mut Transaction, view: &View) -> Result<Verdict> {
+fn check_state(tx: &mut ReadTransaction, view: &View) -> Result<Verdict> {
     let damaged = |table: String, rows: u64| {
         Ok(Verdict::Damaged(format!(
             "its stored state is damaged: {table} differs from its input in {rows} row{}",
@@ -143,7 +143,7 @@ fn check_state(tx: &mut Transaction, view: &View) -> Result<Verdict> {
         )))
     };
     for source in snapshot_sources(tx, view)? {
-        if let rows @ 1.. = rows_unlike_copy(tx.connection, &source)? {
+        if let rows @ 1.. = rows_unlike_copy(tx.connection(), &source)? {
             return damaged(source.companion("snapshot"), rows);
         }
     }
@@ -169,11 +169,11 @@ fn check_state(tx: &mut Transaction, view: &View) -> Result<Verdict> {
     Ok(Verdict::Equal)
 }
 
-fn compare_now(tx: &mut Transaction, view: &View) -> Result<Verdict> {
+fn compare_now(tx: &mut ReadTransaction, view: &View) -> Result<Verdict> {
     let (plan, expected) = (view.plan()?, query_as_created(tx, view)?);
     let author = view.definition.author();
     tx.as_defined(&view.definition, true, |tx| {
-        let (connection, mut verdict) = (tx.connection, Verdict::Equal);
+        let (connection, mut verdict) = (tx.connection(), Verdict::Equal);
         let columns = columns_of(connection, &view.sql_name())?;
         let types = |columns: &[crate::bind::TableColumn]| list(columns, |column| column.type_name.clone());
         // The query must see the macros that it means, and the comparison must not.
@@ -203,7 +203,7 @@ fn compare_now(tx: &mut Transaction, view: &View) -> Result<Verdict> {
 }
 
 /// The view's query, over its tables without the columns that were added to them since.
-fn query_as_created(tx: &mut Transaction, view: &View) -> Result<String> {
+fn query_as_created(tx: &mut ReadTransaction, view: &View) -> Result<String> {
     let definition = Definition { query: query_for_today(view), ..view.definition.clone() };
     let mut narrowed = Vec::new();
     for table in definition
@@ -213,7 +213,7 @@ fn query_as_created(tx: &mut Transaction, view: &View) -> Result<String> {
         .filter(|table| table.stands_for.is_none())
         .filter(|table| definition.sources.iter().filter(|source| source.name.name == table.name.name).count() == 1)
     {
-        let present = columns_of(tx.connection, &table.name.sql(&view.home)).unwrap_or_default();
+        let present = columns_of(tx.connection(), &table.name.sql(&view.home)).unwrap_or_default();
         let (kept, added): (Vec<_>, Vec<_>) =
             present.iter().partition(|column| table.columns.iter().any(|known| known.name == column.name));
         if !added.is_empty() && definition.sources.iter().any(|source| source.name.is(&table.name)) {
@@ -263,14 +263,17 @@ fn beyond_rounding(columns: &[(String, Column)], change: &str) -> String {
 }
 
 /// Runs `work` with the clock stopped at the view's instant.
-fn at_instant_of<T>(tx: &mut Transaction, view: &View, work: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T> {
-    let Some(time) = recorded_instant(tx.catalog()?, view) else { return work(tx) };
+fn at_instant_of<'s, Tx: AnyTransaction<'s>, T>(
+    tx: &mut Tx,
+    view: &View,
+    work: impl FnOnce(&mut Tx) -> Result<T>,
+) -> Result<T> {
+    let Some(time) = recorded_instant(tx.reader().catalog()?, view) else { return work(tx) };
+    let connection = tx.reader().connection();
     let [stop, start] = stopped_clock(&format!("TIMESTAMPTZ '{}+00'", time.naive_utc()));
-    let run = |tx: &Transaction, statements: &[String]| {
-        statements.iter().try_for_each(|sql| tx.connection.execute(sql).map(drop))
-    };
-    let result = run(tx, &stop).map_err(Into::into).and_then(|()| work(tx));
+    let run = |statements: &[String]| statements.iter().try_for_each(|sql| connection.execute(sql).map(drop));
+    let result = run(&stop).map_err(Into::into).and_then(|()| work(tx));
     // The first try may use up an interrupt.
-    let started = run(tx, &start).or_else(|_| run(tx, &start));
+    let started = run(&start).or_else(|_| run(&start));
     result.and_then(|value| Ok(started.map(|()| value)?))
 }

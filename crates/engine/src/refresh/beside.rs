@@ -9,17 +9,17 @@ use super::view::{refresh_as_asked, trim_history_if_due};
 use crate::catalog::{CaptureKind, Id, View};
 use crate::error::Result;
 use crate::settings;
-use crate::transaction::{Claim, Transaction};
+use crate::transaction::{Caller, Claim, ReadTransaction};
 use crate::view::{Detail, audit_source, in_place_of};
 
 /// Refreshes `old` under the definition `new`, which has the same stages. `None` if that is for the session to do
 /// alone: the view has hooks or sinks, or its refresh failed.
 pub fn refresh_beside_sessions(
-    tx: &mut Transaction,
+    tx: &mut Caller,
     (old, new): (&Arc<View>, &Arc<View>),
     detail: Detail,
 ) -> Result<Option<Refreshed>> {
-    let may_join = |tx: &mut Transaction| Ok(!tx.database.is_read_only() && is_self_contained(tx, old)?);
+    let may_join = |tx: &mut ReadTransaction| Ok(!tx.database.is_read_only() && is_self_contained(tx, old)?);
     if tx.in_transaction() || !tx.reading(may_join)? {
         return Ok(None);
     }
@@ -30,7 +30,7 @@ pub fn refresh_beside_sessions(
             Ok((catalog.views.iter().map(|view| view.id()).collect::<Vec<Id>>(), catalog.followed_by(&old.id())))
         })?;
         // The views that read it are about to be refreshed too, so it need not work out a change that is too large.
-        let request = Request { mode: settings::REFRESH_MODE.get(tx.connection)?, detail, along: &all };
+        let request = Request { mode: settings::REFRESH_MODE.get(tx.link())?, detail, along: &all };
         for table in tables.iter().filter(|table| table.capture != CaptureKind::View) {
             tx.claiming(&[Claim::Writes(table.id())], |tx| {
                 if audit_source(tx, table)? {

@@ -16,11 +16,11 @@ use crate::connector::{reread_registries, under_lease};
 use crate::error::{Error, ErrorKind, Result};
 use crate::settings;
 use crate::source::present_instant;
-use crate::transaction::Transaction;
+use crate::transaction::{ReadTransaction, Writer};
 use crate::view::{cascading, stale_upstream, with_attachments};
 
 /// Refreshes the named views, or all, for a statement, which has one result: the first failure, if there is any.
-pub fn refresh_all_or_fail(tx: &mut Transaction, names: &[Name], options: &RefreshOptions) -> Result<Vec<Refreshed>> {
+pub fn refresh_all_or_fail(tx: &mut Writer, names: &[Name], options: &RefreshOptions) -> Result<Vec<Refreshed>> {
     if names.is_empty() {
         let all = tx.catalog()?.views.clone();
         return first_failure(tx, all, false, options);
@@ -30,7 +30,7 @@ pub fn refresh_all_or_fail(tx: &mut Transaction, names: &[Name], options: &Refre
 }
 
 pub fn refresh_views_or_fail(
-    tx: &mut Transaction,
+    tx: &mut Writer,
     views: Vec<Arc<View>>,
     options: &RefreshOptions,
 ) -> Result<Vec<Refreshed>> {
@@ -38,7 +38,7 @@ pub fn refresh_views_or_fail(
 }
 
 fn first_failure(
-    tx: &mut Transaction,
+    tx: &mut Writer,
     views: Vec<Arc<View>>,
     are_named: bool,
     options: &RefreshOptions,
@@ -56,7 +56,7 @@ fn first_failure(
 
 /// A paused view is left out, unless it is one of `views` and those `are_named`.
 pub fn refresh_in_order(
-    tx: &mut Transaction,
+    tx: &mut Writer,
     views: Vec<Arc<View>>,
     are_named: bool,
     options: &RefreshOptions,
@@ -64,7 +64,7 @@ pub fn refresh_in_order(
 ) -> Result<()> {
     // All the views see one instant.
     let reads_clock = tx.catalog()?.views.iter().any(|view| view.definition.reads_clock);
-    let instant = reads_clock.then(|| present_instant(tx.connection, tx.client.instant)).transpose()?;
+    let instant = reads_clock.then(|| present_instant(tx.connection(), tx.client.instant)).transpose()?;
     let outer = std::mem::replace(&mut tx.client.instant, instant);
     let result = taking_in_once(tx, |tx| refresh_each(tx, &views, (are_named, options), report));
     tx.client.instant = outer;
@@ -72,19 +72,19 @@ pub fn refresh_in_order(
 }
 
 fn refresh_each(
-    tx: &mut Transaction,
+    tx: &mut Writer,
     views: &[Arc<View>],
     (are_named, options): (bool, &RefreshOptions),
     report: &mut dyn FnMut(Attempt),
 ) -> Result<()> {
-    let cascade = options.cascade.unwrap_or(settings::CASCADE_REFRESH.get(tx.connection)?);
-    let mode = options.mode.unwrap_or(settings::REFRESH_MODE.get(tx.connection)?);
+    let cascade = options.cascade.unwrap_or(settings::CASCADE_REFRESH.get(tx.link())?);
+    let mode = options.mode.unwrap_or(settings::REFRESH_MODE.get(tx.link())?);
     if tx.database.is_read_only() {
         return Err(Error::of_class(ErrorClass::Permission, "a database that is open read-only cannot be refreshed"));
     }
     reread_registries(tx)?;
     let reached = cascading(tx, views.to_vec(), cascade)?;
-    let is_paused = |tx: &mut Transaction, view: &View| -> Result<bool> {
+    let is_paused = |tx: &mut ReadTransaction, view: &View| -> Result<bool> {
         Ok(!(are_named && views.iter().any(|named| named.is(view))) && tx.store()?.schedule(view)?.paused)
     };
     let along: Vec<Id> =
@@ -175,14 +175,13 @@ impl Cascade<'_> {
 
 /// It fails only where no other view can be refreshed either.
 fn attempt(
-    tx: &mut Transaction,
+    tx: &mut Writer,
     view: &Arc<View>,
     (request, dry_run): (Request, bool),
     caught_up: &mut Vec<Id>,
 ) -> Result<Attempt> {
     let (name, refresh) = (tx.display(view), if dry_run { refresh_as_asked } else { refresh_with_hooks });
-    let attached =
-        |tx: &mut Transaction| with_attachments(tx, std::slice::from_ref(view), |tx| refresh(tx, view, request));
+    let attached = |tx: &mut Writer| with_attachments(tx, std::slice::from_ref(view), |tx| refresh(tx, view, request));
     match if dry_run { attached(tx) } else { under_lease(tx, view, attached).and_then(|leased| leased) } {
         Ok(refreshed) => {
             Ok(Attempt::Refreshed(Refreshed { stale_because: stale_upstream(tx, view, caught_up)?, ..refreshed }))

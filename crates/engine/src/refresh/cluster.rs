@@ -9,7 +9,7 @@ use db::Queryable;
 
 use crate::catalog::View;
 use crate::error::Result;
-use crate::transaction::Transaction;
+use crate::transaction::WriteTransaction;
 use crate::view::create_indexes;
 
 /// In a smaller table there are too few row groups to skip.
@@ -18,7 +18,7 @@ const LARGE_TABLE: Threshold = Threshold::of(500_000);
 const PART_BITS: u32 = 17;
 
 /// `grown` are the stages to look at.
-pub fn recluster(tx: &mut Transaction, view: &View, grown: &[SharedId]) -> Result<()> {
+pub fn recluster(tx: &mut WriteTransaction, view: &View, grown: &[SharedId]) -> Result<()> {
     let plan = view.plan()?;
     for stage in grown.iter().filter_map(|stage| plan.stage(*stage)).filter(|_| !view.definition.is_in_lake) {
         let table = view.state_table(&plan, stage.id);
@@ -31,11 +31,11 @@ pub fn recluster(tx: &mut Transaction, view: &View, grown: &[SharedId]) -> Resul
              SELECT coalesce(avg((a.low < b.high AND b.low < a.high)::INT) > 0.4, false)
              FROM parts AS a JOIN parts AS b ON a.part < b.part"
         );
-        if tx.connection.one(&has_drifted, &[])? {
+        if tx.connection().one(&has_drifted, &[])? {
             tx.client.activity.set(format!("sorting the state of {}", view.name));
             let sort =
                 format!("CREATE OR REPLACE TABLE {table} AS FROM {table} ORDER BY {}", list(&keys, String::clone));
-            let rows = tx.connection.execute(&sort)?;
+            let rows = tx.connection().execute(&sort)?;
             tx.findings().sizes.insert(table, rows);
             create_indexes(tx, view, |own| own == stage.id)?;
         }

@@ -10,7 +10,7 @@ use super::program::stage_sizes;
 use crate::bind::ObjectName;
 use crate::catalog::{Id, Note, TrackedTable, View};
 use crate::error::Result;
-use crate::transaction::Transaction;
+use crate::transaction::ReadTransaction;
 use crate::view::with_dependants;
 
 /// Up to this many changes, both ways are mostly quick, and the changes leave more of the state untouched.
@@ -66,12 +66,12 @@ pub struct Constraints {
     pub can_do_without: bool,
 }
 
-pub fn is_large(tx: &mut Transaction, view: &View) -> Result<bool> {
+pub fn is_large(tx: &mut ReadTransaction, view: &View) -> Result<bool> {
     let plan = view.plan()?;
     Ok(stage_sizes(tx, view)?.get(&view.state_table(&plan, plan.root().id)).is_some_and(|rows| *rows > FEW_ROWS))
 }
 
-pub fn choose(tx: &mut Transaction, view: &View, inputs: &[Input], constraints: Constraints) -> Result<Choice> {
+pub fn choose(tx: &mut ReadTransaction, view: &View, inputs: &[Input], constraints: Constraints) -> Result<Choice> {
     let changes: u64 = inputs.iter().map(|input| input.changes).sum();
     let is_sizeable = inputs.iter().any(|input| input.changes * 200 > input.rows);
     let is_worth_weighing = match changes > FEW_CHANGES {
@@ -108,13 +108,13 @@ pub fn choose(tx: &mut Transaction, view: &View, inputs: &[Input], constraints: 
 }
 
 /// Whether finding about so many changes of a table is quicker than recomputing all the views behind it.
-pub fn is_change_worth_finding(tx: &mut Transaction, table: &TrackedTable, changes: u64) -> Result<bool> {
+pub fn is_change_worth_finding(tx: &mut ReadTransaction, table: &TrackedTable, changes: u64) -> Result<bool> {
     let [with_change, without] = downstream_ms(tx, &table.home, &table.name, changes)?;
     Ok(with_change + (changes * table.columns.len() as u64) as f64 * FIND_MS < without)
 }
 
 /// What the views behind a table or a view take if it hands on so many changes, and if they all recompute.
-fn downstream_ms(tx: &mut Transaction, home: &str, name: &ObjectName, changes: u64) -> Result<[f64; 2]> {
+fn downstream_ms(tx: &mut ReadTransaction, home: &str, name: &ObjectName, changes: u64) -> Result<[f64; 2]> {
     let catalog = tx.catalog()?;
     let Some(table) = catalog.table(home, name) else { return Ok([0.0, 0.0]) };
     let (mut handed_on, readers, mut costs) =
@@ -133,7 +133,7 @@ fn downstream_ms(tx: &mut Transaction, home: &str, name: &ObjectName, changes: u
 }
 
 /// With the changes that are logged, and those that some tracked tables are about to get. New files count as none.
-fn inputs_of(tx: &mut Transaction, view: &View, handed_on: &HashMap<Id, u64>) -> Result<Vec<Input>> {
+fn inputs_of(tx: &mut ReadTransaction, view: &View, handed_on: &HashMap<Id, u64>) -> Result<Vec<Input>> {
     let (mut tracker, mut inputs) = (tx.tracker()?, Vec::new());
     for source in &view.definition.sources {
         let Some(table) = tracker
@@ -152,7 +152,7 @@ fn inputs_of(tx: &mut Transaction, view: &View, handed_on: &HashMap<Id, u64>) ->
 }
 
 /// For a refresh that takes along the views that read this one.
-pub fn cost_now(tx: &mut Transaction, view: &View) -> Result<Cost> {
+pub fn cost_now(tx: &mut ReadTransaction, view: &View) -> Result<Cost> {
     let inputs = inputs_of(tx, view, &HashMap::new())?;
     let Estimate { incremental_ms, recompute_ms, calibrated, .. } = estimate(tx, view, &inputs)?;
     let catalog = tx.catalog()?;

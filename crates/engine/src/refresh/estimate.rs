@@ -7,7 +7,7 @@ use compiler::plan::{Plan, Rule, Stage};
 use super::program::stage_sizes;
 use crate::catalog::{Note, Past, View};
 use crate::error::Result;
-use crate::transaction::Transaction;
+use crate::transaction::ReadTransaction;
 
 /// What any refresh costs in bookkeeping and its commit, and what each stage adds in statements.
 const FIXED_MS: f64 = 10.0;
@@ -76,7 +76,7 @@ fn weight_of(stage: &Stage) -> f64 {
 }
 
 /// `inputs` are in the order of the view's sources.
-pub fn estimate(tx: &mut Transaction, view: &View, inputs: &[Input]) -> Result<Estimate> {
+pub fn estimate(tx: &mut ReadTransaction, view: &View, inputs: &[Input]) -> Result<Estimate> {
     let (plan, sizes) = (view.plan()?, stage_sizes(tx, view)?);
     let rows_of = |stage: &Stage| sizes.get(&view.state_table(&plan, stage.id)).copied().unwrap_or(0);
     let stored_values: u64 = plan.stages.iter().map(|stage| rows_of(stage) * stage.stored.len() as u64).sum();

@@ -10,9 +10,9 @@ use super::report::{Method, Refreshed, Request};
 use super::view::{record_failure, refresh_as_asked};
 use crate::catalog::{Note, View};
 use crate::error::Result;
-use crate::transaction::{Transaction, run_stored_script};
+use crate::transaction::{Writer, run_stored_script};
 
-pub(super) fn refresh_with_hooks(tx: &mut Transaction, view: &Arc<View>, request: Request) -> Result<Refreshed> {
+pub(super) fn refresh_with_hooks(tx: &mut Writer, view: &Arc<View>, request: Request) -> Result<Refreshed> {
     if tx.client.running.contains(&view.id()) || tx.client.is_for_query {
         return refresh_as_asked(tx, view, request);
     }
@@ -23,7 +23,7 @@ pub(super) fn refresh_with_hooks(tx: &mut Transaction, view: &Arc<View>, request
 }
 
 pub(super) fn refresh_or_replace(
-    tx: &mut Transaction,
+    tx: &mut Writer,
     view: &Arc<View>,
     request: Request,
     started: Instant,
@@ -35,7 +35,7 @@ pub(super) fn refresh_or_replace(
 }
 
 /// Delivers what the view's sinks are owed, and runs its after hooks.
-pub(super) fn follow_refresh(tx: &mut Transaction, view: &View, refreshed: &Refreshed, started: Instant) -> Result<()> {
+pub(super) fn follow_refresh(tx: &mut Writer, view: &View, refreshed: &Refreshed, started: Instant) -> Result<()> {
     deliver(tx, view).inspect_err(|error| record_failure(tx, view, false, error, started))?;
     if refreshed.method == Method::Hook || tx.catalog()?.note(view, Note::AfterHookOwed).is_some() {
         run_hooks(tx, view, "after")?;
@@ -45,7 +45,7 @@ pub(super) fn follow_refresh(tx: &mut Transaction, view: &View, refreshed: &Refr
 }
 
 /// Says whether there are any.
-pub(super) fn run_hooks(tx: &mut Transaction, view: &View, mode: &str) -> Result<bool> {
+pub(super) fn run_hooks(tx: &mut Writer, view: &View, mode: &str) -> Result<bool> {
     let (scripts, started) = (tx.store()?.hooks(view, mode)?, Instant::now());
     tx.client.running.push(view.id());
     let result = scripts.iter().try_for_each(|script| run_stored_script(tx, &view.home, script));

@@ -12,15 +12,15 @@ use crate::catalog::{Id, View};
 use crate::connector::under_lease;
 use crate::error::{Error, Result};
 use crate::settings::{self, Cascade};
-use crate::transaction::Transaction;
+use crate::transaction::Writer;
 use crate::view::{Detail, audit, in_order, with_attachments};
 
 /// `views` are in order, and none is paused. One that fails is tried by itself afterwards, with those that read it.
-pub fn refresh_jointly(tx: &mut Transaction, views: Vec<Arc<View>>, report: &mut dyn FnMut(Attempt)) -> Result<()> {
+pub fn refresh_jointly(tx: &mut Writer, views: Vec<Arc<View>>, report: &mut dyn FnMut(Attempt)) -> Result<()> {
     taking_in_once(tx, |tx| refresh_by_database(tx, views, report))
 }
 
-fn refresh_by_database(tx: &mut Transaction, mut views: Vec<Arc<View>>, report: &mut dyn FnMut(Attempt)) -> Result<()> {
+fn refresh_by_database(tx: &mut Writer, mut views: Vec<Arc<View>>, report: &mut dyn FnMut(Attempt)) -> Result<()> {
     // A transaction writes one database.
     while let Some(home) = views.first().map(|view| view.home.clone()) {
         let group: Vec<Arc<View>> = views.extract_if(.., |view| view.home == home).collect();
@@ -42,21 +42,17 @@ fn refresh_by_database(tx: &mut Transaction, mut views: Vec<Arc<View>>, report: 
 
 /// `None` if another worker has one of them.
 fn with_leases<T>(
-    tx: &mut Transaction,
+    tx: &mut Writer,
     views: &[Arc<View>],
-    work: &mut dyn FnMut(&mut Transaction) -> Result<T>,
+    work: &mut dyn FnMut(&mut Writer) -> Result<T>,
 ) -> Result<Option<T>> {
     let Some((first, rest)) = views.split_first() else { return work(tx).map(Some) };
     Ok(under_lease(tx, first, |tx| with_leases(tx, rest, work))?.ok().flatten())
 }
 
 /// Gives the views that it left out.
-fn commit_together(
-    tx: &mut Transaction,
-    views: &[Arc<View>],
-    report: &mut dyn FnMut(Attempt),
-) -> Result<Vec<Arc<View>>> {
-    let (started, mode) = (Instant::now(), settings::REFRESH_MODE.get(tx.connection)?);
+fn commit_together(tx: &mut Writer, views: &[Arc<View>], report: &mut dyn FnMut(Attempt)) -> Result<Vec<Arc<View>>> {
+    let (started, mode) = (Instant::now(), settings::REFRESH_MODE.get(tx.link())?);
     let (mut joint, mut left) = (views.to_vec(), Vec::new());
     for view in views {
         let request = Request { mode, detail: Detail::Nothing, along: &[] };

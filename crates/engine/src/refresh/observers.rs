@@ -9,7 +9,7 @@ use crate::catalog::{Id, TrackedTable, View};
 use crate::error::Result;
 use crate::sink::{self, Change, Sink, as_change, owe_delivery, send_for, warn_of_pause};
 use crate::source::{difference, log};
-use crate::transaction::{Transaction, locked};
+use crate::transaction::{AnyTransaction, ReadTransaction, WriteTransaction, Writer, locked};
 use crate::view::{Detail, Diff, abandon, summarise};
 
 const ROWS_BEFORE: &str = "temp.main.openivm_rows_before";
@@ -29,14 +29,14 @@ pub struct Observers {
 pub struct Before(Plan, Vec<TableColumn>);
 
 /// Fails unless the view fits its sinks.
-pub fn check_sinks(tx: &mut Transaction, view: &View) -> Result<()> {
-    sink::of(tx.catalog()?, view).iter().try_for_each(|sink| sink.check(tx.connection, view))
+pub fn check_sinks(tx: &mut ReadTransaction, view: &View) -> Result<()> {
+    sink::of(tx.catalog()?, view).iter().try_for_each(|sink| sink.check(tx.connection(), view))
 }
 
 impl Observers {
     /// Without the sinks that hold the view's rows, which a build empties and fills by itself.
-    pub fn of_build(tx: &mut Transaction, view: &View, detail: Detail) -> Result<Self> {
-        tx.note_change(&view.id(), false);
+    pub fn of_build(tx: &mut Writer, view: &View, detail: Detail) -> Result<Self> {
+        tx.note_change(&view.id());
         tx.note_outdated(|other| other.reads(view))?;
         let catalog = tx.catalog()?;
         let sinks = sink::of(catalog, view).into_iter().filter(|sink| sink.table(view).is_none()).collect();
@@ -51,13 +51,13 @@ impl Observers {
         })
     }
 
-    pub fn of_refresh(tx: &mut Transaction, view: &View, detail: Detail) -> Result<Self> {
+    pub fn of_refresh(tx: &mut Writer, view: &View, detail: Detail) -> Result<Self> {
         check_sinks(tx, view)?;
         let sinks = sink::of(tx.catalog()?, view);
         sinks
             .iter()
             .filter_map(|sink| sink.table(view))
-            .try_for_each(|table| tx.note_write(&table.name, false).map(drop))?;
+            .try_for_each(|table| tx.note_write(&table.name, false, None).map(drop))?;
         Ok(Self { sinks, ..Self::of_build(tx, view, detail)? })
     }
 
@@ -74,9 +74,9 @@ impl Observers {
     }
 
     /// Has the views that read this one recomputed too. It now has `rows` rows.
-    pub fn skip_change(self, tx: &mut Transaction, view: &View, rows: u64) -> Result<()> {
+    pub fn skip_change(self, tx: &mut WriteTransaction, view: &View, rows: u64) -> Result<()> {
         let Some(log) = &self.log else { return Ok(()) };
-        tx.note_change(&log.id(), false);
+        tx.note_change(&log.id());
         let (reason, mut tracker) = (format!("{} was recomputed", tx.display(view)), tx.tracker()?);
         let log = tracker.bring_up_to_date(log)?;
         tracker.store.save_totals(&TrackedTable { row_count: rows, ..log.clone() })?;
@@ -84,11 +84,16 @@ impl Observers {
     }
 
     /// Closes the batch that a program logged, and gives the diff. The change adds and removes so many rows.
-    pub fn finish(mut self, tx: &mut Transaction, view: &View, [added, removed]: [u64; 2]) -> Result<Option<Diff>> {
+    pub fn finish(
+        mut self,
+        tx: &mut WriteTransaction,
+        view: &View,
+        [added, removed]: [u64; 2],
+    ) -> Result<Option<Diff>> {
         self.sinks.iter().filter(|_| self.has_changed).try_for_each(|sink| sink.settle(&tx.store()?, view))?;
         let plan = view.plan()?;
         if let Some(log) = self.log.as_ref().filter(|_| self.logged > 0) {
-            tx.note_change(&log.id(), false);
+            tx.note_change(&log.id());
             tx.tracker()?.close_logged(log, self.logged, added as i64 - removed as i64)?;
         }
         if let Some(diff) = self.diff.as_mut().filter(|_| self.detail != Detail::Rows && plan.key.is_none()) {
@@ -107,7 +112,7 @@ impl Observers {
         !self.sinks.is_empty() || self.detail != Detail::Nothing
     }
 
-    pub fn hand_on(&mut self, tx: &mut Transaction, view: &View, change: &Change) -> DbResult<()> {
+    pub fn hand_on(&mut self, tx: &mut WriteTransaction, view: &View, change: &Change) -> DbResult<()> {
         self.log(change.scope, change.rows)?;
         self.hand_to_sinks(tx, view, change)?;
         // Without a key no row counts as changed, and the sums of the weights say all.
@@ -122,7 +127,7 @@ impl Observers {
         Ok(())
     }
 
-    fn hand_to_sinks(&mut self, tx: &mut Transaction, view: &View, change: &Change) -> DbResult<()> {
+    fn hand_to_sinks(&mut self, tx: &mut WriteTransaction, view: &View, change: &Change) -> DbResult<()> {
         self.has_changed = true;
         tx.client.to_deliver.extend(self.sinks.iter().any(|sink| sink.owed_note().is_some()).then(|| view.id()));
         self.sinks.iter().try_for_each(|sink| sink.take(&mut tx.store()?, view, change))
@@ -136,12 +141,12 @@ pub struct WaitingSinks(Observers);
 impl WaitingSinks {
     const ROWS: &str = "temp.main.openivm_rows_for_sinks";
 
-    pub fn take_from(observers: &mut Observers, tx: &mut Transaction, view: &View) -> Result<Option<Self>> {
+    pub fn take_from(observers: &mut Observers, tx: &mut ReadTransaction, view: &View) -> Result<Option<Self>> {
         let sinks: Vec<_> = observers.sinks.extract_if(.., |sink| sink.needs_new_constants()).collect();
         if sinks.is_empty() {
             return Ok(None);
         }
-        tx.connection.execute(&format!(
+        tx.connection().execute(&format!(
             "CREATE OR REPLACE TEMP TABLE {} AS FROM {}",
             Self::ROWS,
             view.rows(&*view.plan()?)
@@ -150,8 +155,8 @@ impl WaitingSinks {
         Ok(Some(Self(Observers { log: None, sinks, logged: 0, has_changed: false, detail, diff })))
     }
 
-    pub fn finish(mut self, tx: &mut Transaction, view: &View) -> Result<()> {
-        let (plan, connection) = (&*view.plan()?, tx.connection);
+    pub fn finish(mut self, tx: &mut WriteTransaction, view: &View) -> Result<()> {
+        let (plan, connection) = (&*view.plan()?, tx.connection());
         let rows = view.rows(plan);
         let reported = difference(connection, &columns_of(connection, &rows)?, [Self::ROWS, &rows], |scope, rows| {
             self.0.hand_to_sinks(tx, view, &Change { scope, plan, rows })
@@ -162,23 +167,23 @@ impl WaitingSinks {
 }
 
 /// Copies a view's rows, if anyone will want to know how a rebuild changes them.
-pub fn keep_rows_before(tx: &mut Transaction, view: &View, observers: &Observers) -> Result<Option<Before>> {
+pub fn keep_rows_before(tx: &mut ReadTransaction, view: &View, observers: &Observers) -> Result<Option<Before>> {
     if !observers.wants_change() {
         return Ok(None);
     }
     let plan = view.plan()?;
     let rows = view.rows(&plan);
     // Its table may have been dropped.
-    let Ok(columns) = columns_of(tx.connection, &rows) else { return Ok(None) };
+    let Ok(columns) = columns_of(tx.connection(), &rows) else { return Ok(None) };
     tx.beside_others(|tx| {
-        Ok(tx.connection.execute(&format!("CREATE OR REPLACE TEMP TABLE {ROWS_BEFORE} AS FROM {rows}"))?)
+        Ok(tx.connection().execute(&format!("CREATE OR REPLACE TEMP TABLE {ROWS_BEFORE} AS FROM {rows}"))?)
     })?;
     Ok(Some(Before((*plan).clone(), columns)))
 }
 
 /// Hands on just the rows that a rebuild really changed.
 pub fn report_rows_since(
-    tx: &mut Transaction,
+    tx: &mut WriteTransaction,
     view: &View,
     before: Option<Before>,
     mut observers: Observers,
@@ -197,7 +202,7 @@ pub fn report_rows_since(
         }
     }
     let Some(Before(old_plan, old_columns)) = before else { return Ok(None) };
-    let (plan, connection) = (&*view.plan()?, tx.connection);
+    let (plan, connection) = (&*view.plan()?, tx.connection());
     let rows = view.rows(plan);
     let columns = columns_of(connection, &rows)?;
     let mut reported = [0, 0];
@@ -232,7 +237,7 @@ pub fn report_rows_since(
 
 /// Starts the sinks that a view has gained over what it was, and stops those that it has lost. A view that is new, or
 /// whose rows from before are not known, starts them all.
-pub fn switch_sinks(tx: &mut Transaction, previous: Option<&View>, view: &View) -> Result<()> {
+pub fn switch_sinks(tx: &mut WriteTransaction, previous: Option<&View>, view: &View) -> Result<()> {
     let mut store = tx.store()?;
     for sink in previous.iter().flat_map(|previous| sink::of(&store, previous)).collect::<Vec<_>>() {
         previous.filter(|_| sink.name(view).is_none()).map_or(Ok(()), |previous| sink.stop(&mut store, previous))?;
@@ -242,7 +247,7 @@ pub fn switch_sinks(tx: &mut Transaction, previous: Option<&View>, view: &View) 
 }
 
 /// For a new view, whose sinks have had nothing yet.
-pub fn owe_deliveries(tx: &mut Transaction, view: &View) -> Result<()> {
+pub fn owe_deliveries(tx: &mut WriteTransaction, view: &View) -> Result<()> {
     for note in sink::of(tx.catalog()?, view).iter().filter_map(|sink| sink.owed_note()) {
         owe_delivery(&mut tx.store()?, view, note)?;
         tx.client.to_deliver.push(view.id());
@@ -251,7 +256,7 @@ pub fn owe_deliveries(tx: &mut Transaction, view: &View) -> Result<()> {
 }
 
 /// Does what a view's sinks leave for after the commit. Inside a transaction it waits for that.
-pub fn deliver(tx: &mut Transaction, view: &View) -> Result<()> {
+pub fn deliver(tx: &mut Writer, view: &View) -> Result<()> {
     if tx.in_transaction() {
         return Ok(());
     }
@@ -266,7 +271,7 @@ pub fn deliver(tx: &mut Transaction, view: &View) -> Result<()> {
         tx.client.activity.set(format!("publishing {}", view.name));
         tx.unlocked(|tx| {
             let _turn = locked(&tx.database.delivery);
-            sink.deliver(tx.connection, view, owed.is_some())
+            sink.deliver(tx.connection(), view, owed.is_some())
         })?;
         // Another session may have changed the view meanwhile.
         if tx.catalog()?.note(view, note) == owed.as_deref() {

@@ -7,14 +7,14 @@ use db::{Collection, Connection, DbResult};
 use crate::catalog::View;
 use crate::error::Result;
 use crate::source::{self, Changes, Tick, few_changes};
-use crate::transaction::Transaction;
+use crate::transaction::{ReadTransaction, WriteTransaction};
 
 /// In the order of [`source::followed`].
 pub struct PendingChanges(pub Vec<Changes>);
 
 impl PendingChanges {
     /// The caller's transaction must apply them, and then call [`Self::finish`].
-    pub fn take(tx: &mut Transaction, view: &View, is_first_load: bool) -> Result<Self> {
+    pub fn take(tx: &mut WriteTransaction, view: &View, is_first_load: bool) -> Result<Self> {
         let mut tracker = tx.tracker()?;
         source::followed(view)
             .iter()
@@ -24,12 +24,12 @@ impl PendingChanges {
     }
 
     /// See [`Source::outline`](crate::source::Source::outline).
-    pub fn outline(tx: &mut Transaction, view: &View) -> Result<Self> {
+    pub fn outline(tx: &mut ReadTransaction, view: &View) -> Result<Self> {
         let mut tracker = tx.tracker()?;
         source::followed(view).iter().map(|source| source.outline(&mut tracker)).collect::<Result<_>>().map(Self)
     }
 
-    pub fn finish(&self, tx: &mut Transaction, view: &View, were_applied: bool) -> Result<()> {
+    pub fn finish(&self, tx: &mut WriteTransaction, view: &View, were_applied: bool) -> Result<()> {
         let mut tracker = tx.tracker()?;
         source::followed(view)
             .iter()

@@ -13,7 +13,7 @@ use crate::catalog::{Definition, View};
 use crate::error::Result;
 use crate::execute::{Executor, Reuse, Sizes, Work};
 use crate::source::{instant, recorded_instant};
-use crate::transaction::Transaction;
+use crate::transaction::{AnyTransaction, ReadTransaction};
 use crate::view::query_for_today;
 
 /// How a view's SQL names its tables.
@@ -31,8 +31,8 @@ fn table_names<'a>(view: &'a View, plan: &'a Plan, changes: &'a PendingChanges) 
 }
 
 /// About how many rows each of a view's stages has. A lake does not say.
-pub fn stage_sizes(tx: &mut Transaction, view: &View) -> Result<Sizes> {
-    let (plan, connection, sizes) = (view.plan()?, tx.connection, &mut tx.findings().sizes);
+pub fn stage_sizes(tx: &mut ReadTransaction, view: &View) -> Result<Sizes> {
+    let (plan, connection, sizes) = (view.plan()?, tx.connection(), &mut tx.findings().sizes);
     let stored = plan.stages.iter().filter(|stage| stage.rule != Rule::Share);
     let tables: Vec<String> = stored.map(|stage| view.state_table(&plan, stage.id)).collect();
     if !view.definition.is_in_lake && tables.iter().any(|table| !sizes.contains_key(table)) {
@@ -48,7 +48,7 @@ pub fn stage_sizes(tx: &mut Transaction, view: &View) -> Result<Sizes> {
 }
 
 /// The tables that hold just the rows that they are known to have, in the opened database.
-fn plain_tables(tx: &mut Transaction, view: &View, changes: &PendingChanges) -> Result<HashSet<Table>> {
+fn plain_tables(tx: &mut ReadTransaction, view: &View, changes: &PendingChanges) -> Result<HashSet<Table>> {
     let mut plain = HashSet::new();
     if view.home != tx.database.name || view.definition.is_in_lake {
         return Ok(plain);
@@ -63,15 +63,16 @@ fn plain_tables(tx: &mut Transaction, view: &View, changes: &PendingChanges) -> 
 }
 
 /// If the program reports a change, `on_change` gets a subquery for it that has the names `columns`.
-pub fn run_program(
-    tx: &mut Transaction,
+pub fn run_program<'s, Tx: AnyTransaction<'s>>(
+    caller: &mut Tx,
     view: &View,
     changes: &PendingChanges,
     (program, columns): (Program, &[(String, Column)]),
-    on_change: impl FnOnce(&mut Transaction, &Scope, &str) -> DbResult<()>,
+    on_change: impl FnOnce(&mut Tx, &Scope, &str) -> DbResult<()>,
 ) -> Result<Work> {
+    let tx = &mut caller.reader();
     let (plan, name, activity, connection) =
-        (view.plan()?, tx.display(view), tx.client.activity.clone(), tx.connection);
+        (view.plan()?, tx.display(view), tx.client.activity.clone(), tx.connection());
     let (tables, watcher) = (table_names(view, &plan, changes), |step: &str| activity.set(format!("{name}: {step}")));
     let mut sizes = if changes.total() > 0 || changes.tick().is_some() { stage_sizes(tx, view)? } else { Sizes::new() };
     for source in &changes.0 {
@@ -87,7 +88,7 @@ pub fn run_program(
     let copies = tx.catalog()?.sorted_copies(view)?.into_iter().enumerate();
     let sorted = copies.filter_map(|(number, own)| own.sorted_at.map(|_| (number, (own.source, own.column)))).collect();
     let mut scattered = tx.findings().statistics.scattered.clone();
-    let run = |tx: &mut Transaction| {
+    let run = |tx: &mut Tx| {
         let is_plain = &|table: Table| is_plain.contains(&table);
         let reuse = match is_load {
             true => None,
@@ -103,7 +104,8 @@ pub fn run_program(
         Ok(connection
             .written_by(author, |_| executor.run(columns, program, |scope, change| on_change(tx, scope, change)))?)
     };
-    let work = tx.as_defined(&view.definition, runs_query, |tx| tx.beside_others(run))?;
+    let work = caller.as_defined(&view.definition, runs_query, |tx| tx.beside_others(run))?;
+    let tx = &mut caller.reader();
     tx.findings().sizes.extend(sizes);
     tx.findings().statistics.scattered.extend(scattered);
     Ok(work)
@@ -122,7 +124,7 @@ fn print_steps(steps: &[Step], tables: sql::Tables, condition: &str, statements:
 }
 
 /// The statements of a refresh in which every source changed. A real one leaves out those over empty changes.
-pub fn refresh_sql(tx: &mut Transaction, view: &View) -> Result<Vec<String>> {
+pub fn refresh_sql(tx: &mut ReadTransaction, view: &View) -> Result<Vec<String>> {
     let (plan, changes, mut statements) = (view.plan()?, PendingChanges::outline(tx, view)?, Vec::new());
     let instants = recorded_instant(tx.catalog()?, view).map(|before| [instant(before), Scalar::now()]);
     let all_changed = vec![Some(Profile::default()); view.definition.sources.len()];

@@ -7,19 +7,19 @@ use crate::catalog::TrackedTable;
 use crate::error::Result;
 use crate::settings::Mode;
 use crate::source::Survey;
-use crate::transaction::Transaction;
+use crate::transaction::{AnyTransaction, Writer};
 use crate::view::Detail;
 
 /// Finding up to this many changes, or one for every so many rows, costs less than copying the table anew.
 const FEW_CHANGES: u64 = 100_000;
 const ROWS_PER_CHANGE: u64 = 10;
 
-pub(super) fn scan(tx: &mut Transaction, table: &TrackedTable, request: Request) -> Result<()> {
+pub(super) fn scan(tx: &mut Writer, table: &TrackedTable, request: Request) -> Result<()> {
     tx.client.activity.set(format!("scanning {}", table.name));
     if tx.catalog()?.has_no_copy(table) {
         return tx.atomically(|tx| Ok(tx.tracker()?.bring_up_to_date(table).map(drop)?));
     }
-    let (connection, file) = (tx.connection, tx.database.file());
+    let (connection, file) = (tx.connection(), tx.database.file());
     let is_along = |reader: &String| request.along.contains(&(table.home.clone(), reader.clone()));
     let may_skip = request.mode != Mode::Incremental
         && matches!(request.detail, Detail::Nothing | Detail::CheapCounts)

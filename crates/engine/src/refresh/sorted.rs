@@ -9,7 +9,7 @@ use db::{Planning, Queryable, ROW_HASH};
 use super::pending_changes::PendingChanges;
 use crate::catalog::{SortedCopy, View};
 use crate::error::Result;
-use crate::transaction::Transaction;
+use crate::transaction::{AnyTransaction, ReadTransaction, WriteTransaction};
 
 /// Sorting and storing a column costs as much as so many scans of one.
 const SCANS_PER_COLUMN: u64 = 8;
@@ -38,13 +38,13 @@ fn last_batch(copy: &SortedCopy, changes: &PendingChanges) -> u64 {
 }
 
 /// Brings the copies up to their sources' present rows. Due before each refresh from `changes`.
-pub fn update_sorted_copies(tx: &mut Transaction, view: &View, changes: &PendingChanges) -> Result<()> {
+pub fn update_sorted_copies(tx: &mut WriteTransaction, view: &View, changes: &PendingChanges) -> Result<()> {
     let mut copies = tx.catalog()?.sorted_copies(view)?;
     for (number, copy) in copies.iter_mut().enumerate().filter(|(_, copy)| changes.0[copy.source].count > 0) {
         let (Some(sorted_at), source) = (copy.sorted_at, &changes.0[copy.source]) else { continue };
         let table = view.sorted_table(number);
         if last_batch(copy, changes).abs_diff(sorted_at) > source.size / ROWS_PER_APPENDED {
-            tx.connection.execute(&format!("DROP TABLE IF EXISTS {table}"))?;
+            tx.connection().execute(&format!("DROP TABLE IF EXISTS {table}"))?;
             (copy.sorted_at, copy.scans) = (None, 0);
             continue;
         }
@@ -54,7 +54,7 @@ pub fn update_sorted_copies(tx: &mut Transaction, view: &View, changes: &Pending
             source.changed_rows
         );
         tx.as_defined(&view.definition, false, |tx| {
-            Ok(tx.connection.repeated(Planning::EachTime).execute(&append)?)
+            Ok(tx.connection().repeated(Planning::EachTime).execute(&append)?)
         })?;
     }
     Ok(tx.store()?.set_sorted_copies(view, &copies)?)
@@ -62,7 +62,7 @@ pub fn update_sorted_copies(tx: &mut Transaction, view: &View, changes: &Pending
 
 /// Counts the scans that a refresh made for want of a copy, and makes the copies that they have paid for.
 pub fn count_scans(
-    tx: &mut Transaction,
+    tx: &mut WriteTransaction,
     view: &View,
     changes: &PendingChanges,
     missed: &[(usize, String)],
@@ -83,7 +83,7 @@ pub fn count_scans(
                 .activity
                 .set(format!("{}: sorting a copy of {}", view.name, view.definition.sources[*source].name));
             let create = format!("CREATE OR REPLACE TABLE {table} AS {rows} ORDER BY {BUCKET}");
-            tx.as_defined(&view.definition, false, |tx| Ok(tx.connection.execute(&create)?))?;
+            tx.as_defined(&view.definition, false, |tx| Ok(tx.connection().execute(&create)?))?;
             copy.sorted_at = Some(last_batch(copy, changes));
         }
     }
@@ -92,7 +92,7 @@ pub fn count_scans(
 
 /// The name of a copy that differs from its source, and in about how many rows. No change may be pending.
 pub fn damaged_sorted_copy(
-    tx: &mut Transaction,
+    tx: &mut ReadTransaction,
     view: &View,
     changes: &PendingChanges,
 ) -> Result<Option<(String, u64)>> {
@@ -105,7 +105,7 @@ pub fn damaged_sorted_copy(
                 SELECT {ROW_HASH}(*COLUMNS(* EXCLUDE ({MULTIPLICITY}))), sum({MULTIPLICITY}) AS net
                 FROM (FROM {stored} UNION ALL SELECT * REPLACE (-1 AS {MULTIPLICITY}) FROM ({present})) GROUP BY 1)"
         );
-        if let rows @ 1.. = tx.connection.one(&query, &[])? {
+        if let rows @ 1.. = tx.connection().one(&query, &[])? {
             return Ok(Some((view.sorted_name(number), rows)));
         }
     }

@@ -15,7 +15,7 @@ use crate::bind::TableColumn;
 use crate::catalog::{CaptureKind, TrackedTable, View};
 use crate::error::Result;
 use crate::source::{few_changes, rows_after};
-use crate::transaction::Transaction;
+use crate::transaction::ReadTransaction;
 
 /// Up to this many changes, letting them cancel costs less than finding out whether they can.
 const FEW_CHANGES: Threshold = Threshold::of(5000);
@@ -35,7 +35,7 @@ fn integer_columns(source: &TrackedTable) -> Vec<&TableColumn> {
 
 /// For each of a view's sources, if it has changes pending.
 pub fn profiles(
-    tx: &mut Transaction,
+    tx: &mut ReadTransaction,
     view: &View,
     plan: &Plan,
     changes: &PendingChanges,
@@ -68,15 +68,15 @@ fn with_signs(count: usize) -> Profile {
 }
 
 /// It takes no statement that the refresh would not run anyway.
-fn signs_of_few(tx: &Transaction, source: &TrackedTable, view: &View) -> Result<Profile> {
+fn signs_of_few(tx: &ReadTransaction, source: &TrackedTable, view: &View) -> Result<Profile> {
     let mut signs = BTreeSet::new();
-    if let Some(rows) = few_changes(tx.connection, source, &view.key)? {
+    if let Some(rows) = few_changes(tx.connection(), source, &view.key)? {
         rows.each_value(MULTIPLICITY, |weight| signs.extend(weight.map(i64::signum)))?;
     }
     Ok(with_signs(signs.len()))
 }
 
-fn signs(tx: &mut Transaction, source: &TrackedTable, view: &View, changes: u64) -> Result<Profile> {
+fn signs(tx: &mut ReadTransaction, source: &TrackedTable, view: &View, changes: u64) -> Result<Profile> {
     let range = [source.cursors[&view.key], source.last_batch];
     if let Some((_, known)) = tx.findings().statistics.signs.get(&source.id()).filter(|(own, _)| *own == range) {
         return Ok(known.clone());
@@ -91,7 +91,7 @@ fn signs(tx: &mut Transaction, source: &TrackedTable, view: &View, changes: u64)
         bounds("max"),
         rows_after(source, range[0])
     );
-    let signs = tx.connection.all::<(Vec<Option<f64>>, Vec<Option<f64>>)>(&query, &[])?;
+    let signs = tx.connection().all::<(Vec<Option<f64>>, Vec<Option<f64>>)>(&query, &[])?;
     let mut profile = Profile { changes: changes.next_power_of_two(), ..with_signs(signs.len()) };
     if let [a, b] = signs.as_slice() {
         for (n, column) in columns.iter().enumerate() {
@@ -107,7 +107,7 @@ fn signs(tx: &mut Transaction, source: &TrackedTable, view: &View, changes: u64)
 }
 
 /// By the estimates of distinct values that DuckDB keeps.
-fn selective_columns(tx: &mut Transaction, source: &TrackedTable) -> Result<Vec<String>> {
+fn selective_columns(tx: &mut ReadTransaction, source: &TrackedTable) -> Result<Vec<String>> {
     let holds = |(rows, _): &&(u64, Vec<String>)| source.row_count < rows * 2;
     if let Some((_, known)) = tx.findings().statistics.selective.get(&source.id()).filter(holds) {
         return Ok(known.clone());
@@ -115,8 +115,8 @@ fn selective_columns(tx: &mut Transaction, source: &TrackedTable) -> Result<Vec<
     let (columns, mut selective) = (integer_columns(source), Vec::new());
     let distinct = list(&columns, |column| format!("stats({}).approx_unique::BIGINT", identifier(&column.name)));
     let query = format!("SELECT [{distinct}] FROM {} LIMIT 1", source.sql_name());
-    if tx.connection.describe(&query).is_ok() {
-        let counts: Vec<Option<u64>> = tx.connection.first(&query, &[])?.unwrap_or_default();
+    if tx.connection().describe(&query).is_ok() {
+        let counts: Vec<Option<u64>> = tx.connection().first(&query, &[])?.unwrap_or_default();
         let is_selective =
             |position: usize| counts[position].unwrap_or(0) * MOST_ROWS_PER_SELECTIVE_VALUE > source.row_count;
         selective.extend((0..counts.len()).filter(|n| is_selective(*n)).map(|n| columns[n].name.clone()));
@@ -127,15 +127,16 @@ fn selective_columns(tx: &mut Transaction, source: &TrackedTable) -> Result<Vec<
 
 /// Whether `rows`, some filtered rows of a source, have very many values of `key` and are stored in its order.
 /// Counts for them would be a large table, and no quicker to probe than the source. `tables` names the sources.
-pub fn is_own_index(tx: &Transaction, rows: &Relation, key: &Column, tables: &[String]) -> bool {
+pub fn is_own_index(tx: &ReadTransaction, rows: &Relation, key: &Column, tables: &[String]) -> bool {
     let Relation::Scan { table: Table::Source(source), columns } = rows.core() else { return false };
     let Some((name, _)) = columns.iter().find(|(_, column)| column == key && key.ty.is_integer()) else {
         return false;
     };
     let (table, name) = (&tables[*source], identifier(name));
-    let ask = |query: String| tx.connection.describe(&query).and_then(|_| tx.connection.one::<Row>(&query, &[])).ok();
+    let ask =
+        |query: String| tx.connection().describe(&query).and_then(|_| tx.connection().one::<Row>(&query, &[])).ok();
     let can_fail = rows.operators().iter().flat_map(|operator| operator.scalars()).any(Scalar::can_fail);
-    let is_table = tx.connection.describe(&format!("SELECT rowid FROM {table}")).is_ok();
+    let is_table = tx.connection().describe(&format!("SELECT rowid FROM {table}")).is_ok();
     let size = (is_table && !can_fail).then(|| ask(format!("SELECT count(*) FROM {table}"))).flatten();
     let Some(size) = size.and_then(|row| row.get::<u64>(0).ok()).filter(|size| *size > MANY_GROUPS) else {
         return false;

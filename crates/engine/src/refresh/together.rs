@@ -14,12 +14,12 @@ use super::view::{refresh_as_asked, trim_history_if_due};
 use crate::bind::Schema;
 use crate::catalog::{Id, Note, TrackedTable, View};
 use crate::error::Result;
-use crate::transaction::{Agenda, Transaction};
+use crate::transaction::{Agenda, AnyTransaction, ReadTransaction, Writer};
 use crate::view::{audit, audit_source, catalogs_of, stale_upstream};
 use crate::{sink, source};
 
 /// Whether a view's refresh touches nothing but its own state and its sources in the opened database.
-pub fn is_self_contained(tx: &mut Transaction, view: &View) -> Result<bool> {
+pub fn is_self_contained(tx: &mut ReadTransaction, view: &View) -> Result<bool> {
     let (definition, is_in_opened, mut store) = (&view.definition, view.home == tx.database.name, tx.store()?);
     let is_plain = is_in_opened
         && definition.full_refresh.is_none()
@@ -55,12 +55,12 @@ impl Agenda for Preparations {
     fn done(&mut self, _: Result<()>) {}
 }
 
-fn prepare(tx: &mut Transaction, task: Preparation, request: Request) -> Result<()> {
+fn prepare(tx: &mut Writer, task: Preparation, request: Request) -> Result<()> {
     match task {
         Preparation::Scan(table) => scan(tx, &table, request),
         Preparation::ListMacros => {
             let mut listing = Schema::default();
-            tx.beside_others(|tx| Ok(listing.has_macros(tx.connection)?))?;
+            tx.beside_others(|tx| Ok(listing.has_macros(tx.connection())?))?;
             tx.schema().take_routines_of(listing);
             Ok(())
         }
@@ -68,7 +68,7 @@ fn prepare(tx: &mut Transaction, task: Preparation, request: Request) -> Result<
 }
 
 /// Finds the changes of all the tables that `views` read, once, and closes their batches.
-fn close_batches(tx: &mut Transaction, views: &[Arc<View>], request: Request) -> Result<()> {
+fn close_batches(tx: &mut Writer, views: &[Arc<View>], request: Request) -> Result<()> {
     let mut tables = tx.catalog()?.tables.clone();
     tables.retain(|table| views.iter().any(|view| view.home == table.home && table.cursors.contains_key(&view.key)));
     tables.sort_by_key(|table| table.row_count);
@@ -123,7 +123,7 @@ impl Agenda for Refreshes<'_> {
 
 /// Refreshes those of `views` that it can, and reports each. They are in order, and each [`is_self_contained`].
 pub fn refresh_together(
-    tx: &mut Transaction,
+    tx: &mut Writer,
     views: &[Arc<View>],
     request: Request,
     caught_up: &[Id],
@@ -157,7 +157,7 @@ pub fn refresh_together(
     };
     let mut agenda = Refreshes { views, upstream, waiting, done: HashMap::new(), caught_up, report };
     let names: Vec<String> = views.iter().map(|view| tx.display(view)).collect();
-    let refresh = |tx: &mut Transaction, (position, mut fresh): (usize, Vec<Id>)| {
+    let refresh = |tx: &mut Writer, (position, mut fresh): (usize, Vec<Id>)| {
         let stale_because = stale_upstream(tx, &views[position], &mut fresh)?;
         let refreshed = refresh_as_asked(tx, &views[position], request)?;
         Ok((position, Refreshed { view: names[position].clone(), stale_because, ..refreshed }))

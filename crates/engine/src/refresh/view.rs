@@ -19,7 +19,7 @@ use crate::execute::Work;
 use crate::inspect::TimedStep;
 use crate::settings::{self, Mode};
 use crate::source;
-use crate::transaction::Transaction;
+use crate::transaction::{AnyTransaction, ReadTransaction, WriteTransaction, Writer};
 use crate::view::{
     Detail, Done, NewValues, audit, build_or_fall_back, fails_in_stages, mend_index, new_view, recompile, refuse_cycle,
     refuse_if_displaced,
@@ -36,11 +36,11 @@ enum Way {
 }
 
 /// Refreshes a view, and none of those that read it.
-pub fn refresh_one(tx: &mut Transaction, view: &Arc<View>, mode: Mode, detail: Detail) -> Result<Refreshed> {
+pub fn refresh_one(tx: &mut Writer, view: &Arc<View>, mode: Mode, detail: Detail) -> Result<Refreshed> {
     refresh_as_asked(tx, view, Request { mode, detail, along: &[] })
 }
 
-pub(super) fn refresh_as_asked(tx: &mut Transaction, view: &Arc<View>, request: Request) -> Result<Refreshed> {
+pub(super) fn refresh_as_asked(tx: &mut Writer, view: &Arc<View>, request: Request) -> Result<Refreshed> {
     let (started, Request { mode, detail, .. }) = (Instant::now(), request);
     take_in_for(tx, view).inspect_err(|error| record_failure(tx, view, false, error, started))?;
     // A hook or another session may have replaced or dropped it.
@@ -63,7 +63,7 @@ pub(super) fn refresh_as_asked(tx: &mut Transaction, view: &Arc<View>, request: 
     Ok(Refreshed { view: name, duration: started.elapsed(), ..refreshed })
 }
 
-pub(super) fn scan_sources(tx: &mut Transaction, view: &View, request: Request) -> Result<Vec<TimedStep>> {
+pub(super) fn scan_sources(tx: &mut Writer, view: &View, request: Request) -> Result<Vec<TimedStep>> {
     let tracker = tx.tracker()?;
     let mut tables = tracker.store.followed_by(&view.id());
     tables.retain(|table| table.name.catalog.is_none() && !tracker.is_all_logged(table));
@@ -77,14 +77,14 @@ pub(super) fn scan_sources(tx: &mut Transaction, view: &View, request: Request) 
 }
 
 /// Whether a view has nothing pending, by what is known without a query.
-fn is_known_idle(tx: &mut Transaction, view: &View) -> Result<bool> {
+fn is_known_idle(tx: &mut ReadTransaction, view: &View) -> Result<bool> {
     let tracker = tx.tracker()?;
     Ok(view.definition.full_refresh.is_none()
         && tracker.store.note(view, Note::ConstantsOwed).is_none()
         && source::followed(view).iter().all(|source| source.is_known_idle(&tracker)))
 }
 
-fn reason_to_rebuild(tx: &mut Transaction, view: &View) -> Result<Option<String>> {
+fn reason_to_rebuild(tx: &mut Writer, view: &View) -> Result<Option<String>> {
     if view.rebuild_reason.is_some() {
         return Ok(view.rebuild_reason.clone());
     }
@@ -94,7 +94,7 @@ fn reason_to_rebuild(tx: &mut Transaction, view: &View) -> Result<Option<String>
     }
 }
 
-pub fn record_failure(tx: &mut Transaction, view: &View, is_full: bool, error: &Error, started: Instant) {
+pub fn record_failure(tx: &mut Writer, view: &View, is_full: bool, error: &Error, started: Instant) {
     // What fails in a helper is tried again by its session.
     if !tx.in_transaction() && !error.is_final() && !tx.is_helper() {
         let message = error.to_string();
@@ -106,7 +106,7 @@ pub fn record_failure(tx: &mut Transaction, view: &View, is_full: bool, error: &
 
 /// Binds the view again and builds it from nothing.
 pub fn rebuild(
-    tx: &mut Transaction,
+    tx: &mut Writer,
     view: &View,
     reason: String,
     unsupported: Option<Unsupported>,
@@ -123,14 +123,14 @@ pub fn rebuild(
         tx,
         &new_view(&view.home, &view.key, view.name.clone(), compiled.definition.clone(), compiled.plan.clone()),
     )?;
-    let record = |tx: &mut Transaction, view: &View, done: &Done| {
+    let record = |tx: &mut WriteTransaction, view: &View, done: &Done| {
         record(tx, view, done, Method::Full, Some(&reason), 0, started).map(drop)
     };
     let (view, done) = build_or_fall_back(tx, view, compiled, detail, &record)?;
     Ok(Refreshed::of(view, done, Method::Full, Some(reason), 0))
 }
 
-fn update(tx: &mut Transaction, view: &View, request: Request, started: Instant) -> Result<Refreshed> {
+fn update(tx: &mut Writer, view: &View, request: Request, started: Instant) -> Result<Refreshed> {
     let Request { mode, detail, .. } = request;
     // After an error, only a transaction of our own can start again.
     let can_retry = !tx.in_transaction();
@@ -165,7 +165,7 @@ fn update(tx: &mut Transaction, view: &View, request: Request, started: Instant)
 
 /// Recomputes if there is a `reason` to, or if that is cheaper. `way` is left as the one that was taken.
 fn apply_changes(
-    tx: &mut Transaction,
+    tx: &mut WriteTransaction,
     view: &View,
     (way, reason): (&mut Way, &mut Option<String>),
     request: Request,
@@ -224,7 +224,7 @@ fn apply_changes(
 }
 
 /// Counts a refresh that went into the history, and trims that after every so many.
-pub(super) fn trim_history_if_due(tx: &mut Transaction, view: &View) -> Result<()> {
+pub(super) fn trim_history_if_due(tx: &mut Writer, view: &View) -> Result<()> {
     if tx.database.refreshes.fetch_add(1, Ordering::Relaxed).is_multiple_of(TRIM_EVERY) {
         tx.atomically(|tx| Ok(tx.store()?.trim_history(&view.home)?))?;
     }
@@ -232,7 +232,7 @@ pub(super) fn trim_history_if_due(tx: &mut Transaction, view: &View) -> Result<(
 }
 
 fn record(
-    tx: &mut Transaction,
+    tx: &mut WriteTransaction,
     view: &View,
     done: &Done,
     method: Method,
@@ -251,14 +251,14 @@ fn record(
     if !tx.is_helper() {
         trim_history_if_due(tx, view)?;
     }
-    if settings::PROFILE_REFRESH.get(tx.connection)? {
+    if settings::PROFILE_REFRESH.get(tx.link())? {
         let rest = duration.saturating_sub(steps.iter().map(|step| step.duration).sum());
         let steps: Vec<(&str, Duration, u64)> = steps
             .iter()
             .map(|step| (step.name, step.duration, step.rows))
             .chain([("bookkeeping", rest, changes_read)])
             .collect();
-        let days = settings::PROFILE_RETENTION_DAYS.get(tx.connection)?;
+        let days = settings::PROFILE_RETENTION_DAYS.get(tx.link())?;
         tx.store()?.record_profile(view, &steps, days)?;
     }
     Ok(())

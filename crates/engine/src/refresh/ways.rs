@@ -18,14 +18,14 @@ use crate::execute::Work;
 use crate::settings::Mode;
 use crate::sink::Change;
 use crate::source::Tick;
-use crate::transaction::Transaction;
+use crate::transaction::WriteTransaction;
 use crate::view::{Done, load_state, note_index_change};
 
 /// Over smaller sources, recomputing a window's partitions is quicker than the statements that would avoid it.
 const LARGE_SOURCE: Threshold = Threshold::of(10_000);
 
 pub fn work_from_changes(
-    tx: &mut Transaction,
+    tx: &mut WriteTransaction,
     view: &View,
     changes: &PendingChanges,
     (request, careful): (Request, bool),
@@ -66,7 +66,7 @@ pub fn work_from_changes(
 
 /// Builds anew all the view's stages, or those `after` one. With `skips_change`, its change is not worked out.
 pub fn recompute(
-    tx: &mut Transaction,
+    tx: &mut WriteTransaction,
     view: &View,
     changes: &PendingChanges,
     (after, skips_change): (Option<SharedId>, bool),

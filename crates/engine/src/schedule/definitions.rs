@@ -8,10 +8,10 @@ use crate::bind::ObjectName;
 use crate::capture::remove_trigger;
 use crate::catalog::{Trigger, now};
 use crate::error::{Error, Result};
-use crate::transaction::{Action, Transaction};
+use crate::transaction::{Action, Caller, ReadTransaction, Writer};
 use crate::view::first_by_cron;
 
-pub fn find_trigger(tx: &mut Transaction, name: &str) -> Result<Trigger> {
+pub fn find_trigger(tx: &mut ReadTransaction, name: &str) -> Result<Trigger> {
     let catalog = tx.catalog()?;
     let known = catalog.triggers.iter().map(|trigger| trigger.name.as_str());
     catalog
@@ -21,13 +21,7 @@ pub fn find_trigger(tx: &mut Transaction, name: &str) -> Result<Trigger> {
 }
 
 /// What became of an object that exists, unless it is to be replaced.
-fn stays(
-    tx: &mut Transaction,
-    what: &str,
-    name: &str,
-    if_exists: IfExists,
-    is_same: bool,
-) -> Result<Option<Vec<Action>>> {
+fn stays(tx: &mut Caller, what: &str, name: &str, if_exists: IfExists, is_same: bool) -> Result<Option<Vec<Action>>> {
     match if_exists {
         IfExists::Fail if !tx.applies()? => Err(Error::new(format!("the {what} {name} already exists"))
             .with_hint(format!("use CREATE OR REPLACE {}", what.to_uppercase()))),
@@ -38,7 +32,7 @@ fn stays(
     }
 }
 
-pub fn create_template(tx: &mut Transaction, name: &str, if_exists: IfExists, job: &str) -> Result<Vec<Action>> {
+pub fn create_template(tx: &mut Writer, name: &str, if_exists: IfExists, job: &str) -> Result<Vec<Action>> {
     let home = tx.database_name();
     let previous = tx.catalog()?.template(&home, name).map(String::from);
     if let Some(previous) = &previous
@@ -50,7 +44,7 @@ pub fn create_template(tx: &mut Transaction, name: &str, if_exists: IfExists, jo
     Ok(tx.acted(name.to_owned(), if previous.is_some() { "replaced" } else { "created" }, None))
 }
 
-pub fn drop_template(tx: &mut Transaction, name: &str) -> Result<Vec<Action>> {
+pub fn drop_template(tx: &mut Writer, name: &str) -> Result<Vec<Action>> {
     let home = tx.database_name();
     let uses_it = |trigger: &Trigger| trigger.home == home && trigger.job.trim().eq_ignore_ascii_case(name);
     if let Some(user) = tx.catalog()?.triggers.clone().into_iter().find(uses_it) {
@@ -60,7 +54,7 @@ pub fn drop_template(tx: &mut Transaction, name: &str) -> Result<Vec<Action>> {
     Ok(tx.acted(name.to_owned(), "dropped", None))
 }
 
-pub fn create_trigger(tx: &mut Transaction, create: CreateTrigger) -> Result<Vec<Action>> {
+pub fn create_trigger(tx: &mut Writer, create: CreateTrigger) -> Result<Vec<Action>> {
     let CreateTrigger { name, if_exists, table, job, namespace, schedule, options } = create;
     let is_view = tx.view_named(&table)?.is_some() || tx.is_rehearsing();
     let found = tx.resolve(&table)?.filter(|(place, is_table)| (*is_table || is_view) && place[0] != "temp");
@@ -72,7 +66,7 @@ pub fn create_trigger(tx: &mut Transaction, create: CreateTrigger) -> Result<Vec
         job: job.text,
         namespace,
         options: options.into_iter().collect(),
-        next_run: schedule.as_ref().map(|cron| first_by_cron(cron, now(tx.connection))).transpose()?,
+        next_run: schedule.as_ref().map(|cron| first_by_cron(cron, now(tx.link()))).transpose()?,
         schedule: schedule.map(|cron| cron.text),
         paused: false,
         owes_run: false,
@@ -104,7 +98,7 @@ pub fn create_trigger(tx: &mut Transaction, create: CreateTrigger) -> Result<Vec
     Ok(tx.acted(name, if previous.is_some() { "replaced" } else { "created" }, Some(format!("trigger on {table}"))))
 }
 
-pub fn drop_trigger(tx: &mut Transaction, name: &str, if_exists: bool) -> Result<Vec<Action>> {
+pub fn drop_trigger(tx: &mut Writer, name: &str, if_exists: bool) -> Result<Vec<Action>> {
     if if_exists && tx.catalog()?.trigger(name).cloned().is_none() {
         return Ok(Vec::new());
     }

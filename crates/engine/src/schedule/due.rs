@@ -17,7 +17,7 @@ use crate::error::Result;
 use crate::refresh::{Attempt, Method, RefreshOptions, refresh_in_order};
 use crate::settings;
 use crate::sink::send_due;
-use crate::transaction::Transaction;
+use crate::transaction::{Caller, ReadTransaction, Writer};
 use crate::view::{LocalFiles, in_order};
 
 /// Something that was due.
@@ -70,14 +70,14 @@ impl Outlook {
 }
 
 /// Why schedules and triggers stand still, if they do.
-pub fn standstill(tx: &Transaction) -> Result<Option<&'static str>> {
+pub fn standstill(tx: &Caller) -> Result<Option<&'static str>> {
     Ok(match tx.database.is_read_only() {
         true => Some("the database is open read-only"),
-        false => (settings::DISABLE_DAEMON.get(tx.connection)?).then_some("openivm_disable_daemon is set"),
+        false => (settings::DISABLE_DAEMON.get(tx.link())?).then_some("openivm_disable_daemon is set"),
     })
 }
 
-pub fn outlook(tx: &mut Transaction) -> Result<Outlook> {
+pub fn outlook(tx: &mut Caller) -> Result<Outlook> {
     if standstill(tx)?.is_some() {
         return Ok(Outlook::default());
     }
@@ -88,7 +88,7 @@ pub fn outlook(tx: &mut Transaction) -> Result<Outlook> {
             times.extend(tx.store()?.schedule(&view)?.due());
         }
         triggers.retain(|trigger| !trigger.paused);
-        let now = now(tx.connection);
+        let now = now(tx.link());
         times.extend(triggers.iter().filter_map(|trigger| due(trigger, now)));
         times.extend((!changed_views(tx)?.is_empty()).then_some(now));
         let (follows_changes, files) = (!refreshed_on(tx, Occasion::Change)?.is_empty(), files_to_watch(tx)?);
@@ -106,7 +106,7 @@ pub fn outlook(tx: &mut Transaction) -> Result<Outlook> {
 }
 
 /// Refreshes the views that are due, and runs the triggers. One that fails holds up no other.
-pub fn run_due(tx: &mut Transaction, report: &mut dyn FnMut(Event)) -> Result<()> {
+pub fn run_due(tx: &mut Caller, report: &mut dyn FnMut(Event)) -> Result<()> {
     if standstill(tx)?.is_some() {
         return Ok(());
     }
@@ -131,12 +131,12 @@ pub fn run_due(tx: &mut Transaction, report: &mut dyn FnMut(Event)) -> Result<()
     result
 }
 
-fn is_due(tx: &mut Transaction, view: &View) -> Result<bool> {
-    Ok(tx.store()?.schedule(view)?.due().is_some_and(|due| due <= now(tx.connection)))
+fn is_due(tx: &mut ReadTransaction, view: &View) -> Result<bool> {
+    Ok(tx.store()?.schedule(view)?.due().is_some_and(|due| due <= now(tx.link())))
 }
 
-fn refresh_if_due(tx: &mut Transaction, view: &Arc<View>, report: &mut dyn FnMut(Event)) -> Result<()> {
-    let (started, name, mut failed) = (now(tx.connection), tx.display(view), false);
+fn refresh_if_due(tx: &mut Writer, view: &Arc<View>, report: &mut dyn FnMut(Event)) -> Result<()> {
+    let (started, name, mut failed) = (now(tx.link()), tx.display(view), false);
     if !is_due(tx, view)? {
         return Ok(());
     }
@@ -144,7 +144,7 @@ fn refresh_if_due(tx: &mut Transaction, view: &Arc<View>, report: &mut dyn FnMut
         failed |= matches!(&attempt, Attempt::Failed { view, .. } | Attempt::Skipped { view, .. } if *view == name);
         report(Event::Refresh(attempt));
     })?;
-    let backs_off = settings::ADAPTIVE_BACKOFF.get(tx.connection)?;
-    let schedule = tx.store()?.schedule(view)?.after_refresh([started, now(tx.connection)], failed, backs_off);
+    let backs_off = settings::ADAPTIVE_BACKOFF.get(tx.link())?;
+    let schedule = tx.store()?.schedule(view)?.after_refresh([started, now(tx.link())], failed, backs_off);
     tx.atomically(|tx| Ok(tx.store()?.set_schedule(view, schedule)?))
 }

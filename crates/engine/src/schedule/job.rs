@@ -5,7 +5,7 @@ use compiler::syntax::{FillError, Filling, Statement, Template, route};
 use super::runner::hand_over;
 use crate::catalog::Trigger;
 use crate::error::{Error, Result};
-use crate::transaction::{Transaction, run_stored_script, statements};
+use crate::transaction::{Caller, ReadTransaction, run_stored_script, statements};
 
 /// A trigger's job, with its holes filled.
 pub enum Job {
@@ -33,7 +33,7 @@ fn refusal(trigger: &Trigger, error: FillError) -> Error {
     }
 }
 
-fn fill(tx: &Transaction, text: &str, trigger: &Trigger) -> Result<Job> {
+fn fill(tx: &Caller, text: &str, trigger: &Trigger) -> Result<Job> {
     let value_of = |key: &str| match (trigger.options.get(key), key) {
         (Some(value), _) => Some(Filling::Option(value)),
         (_, "namespace") => trigger.namespace.as_deref().map(Filling::Option),
@@ -54,23 +54,23 @@ fn fill(tx: &Transaction, text: &str, trigger: &Trigger) -> Result<Job> {
 }
 
 /// Why a job is not SQL, if it is not.
-fn why_not_sql(tx: &Transaction, job: &str) -> Option<String> {
+fn why_not_sql(tx: &Caller, job: &str) -> Option<String> {
     statements(job).find_map(|piece| match route(&piece.text) {
         Err(error) => Some(error.message),
         Ok(Statement::Schema(change)) if change.created.as_ref().is_some_and(|new| new.options.is_some()) => None,
         Ok(Statement::Read | Statement::Write(_) | Statement::Schema(_) | Statement::Environment { .. }) => {
-            tx.connection.check_syntax(&piece.text).err().map(|error| error.message)
+            tx.link().check_syntax(&piece.text).err().map(|error| error.message)
         }
         Ok(_) => None,
     })
 }
 
-pub fn job_of(tx: &mut Transaction, trigger: &Trigger) -> Result<Job> {
+pub fn job_of(tx: &mut ReadTransaction, trigger: &Trigger) -> Result<Job> {
     let template = tx.catalog()?.template(&trigger.home, &trigger.job).map(String::from);
     fill(tx, template.as_ref().unwrap_or(&trigger.job), trigger)
 }
 
-pub fn run_job(tx: &mut Transaction, trigger: &Trigger, job: &Job) -> Result<()> {
+pub fn run_job(tx: &mut ReadTransaction, trigger: &Trigger, job: &Job) -> Result<()> {
     let (job, reason) = match job {
         Job::Sql(script) => return run_stored_script(tx, &trigger.home, script),
         Job::Other { text, reason } => (text, reason),
@@ -78,5 +78,5 @@ pub fn run_job(tx: &mut Transaction, trigger: &Trigger, job: &Job) -> Result<()>
     let runner = tx.client.job_runner.clone();
     let missing = || Error::new(format!("its job is not SQL ({reason}), and no --job-runner was named"));
     let runner = runner.split_first().ok_or_else(missing)?;
-    tx.unlocked(|tx| hand_over(tx.connection, runner, trigger, job))
+    tx.unlocked(|tx| hand_over(tx.connection(), runner, trigger, job))
 }

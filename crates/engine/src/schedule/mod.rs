@@ -18,7 +18,9 @@ mod watcher;
 pub use definitions::{create_template, create_trigger, drop_template, drop_trigger};
 pub use due::{Event, Outlook, outlook, run_due, standstill};
 pub use on_change::note_outside_change;
-pub use on_commit::{Reads, before_reading, before_transaction, changing, refresh_outdated};
+pub use on_commit::{
+    Reads, before_reading, before_transaction, changing, refresh_after_commit, refresh_before_commit, refresh_outdated,
+};
 pub use remote::before_reading_remote;
 pub use scheduler::{Host, Seen, keep_running};
 pub use statements::{control_trigger, fire_triggers_on, reschedule};

@@ -10,11 +10,11 @@ use crate::catalog::{View, now};
 use crate::error::Result;
 use crate::refresh::{Attempt, Method, refresh_jointly};
 use crate::settings::{self, Cascade};
-use crate::transaction::Transaction;
+use crate::transaction::{Caller, ReadTransaction, Writer};
 use crate::view::{LocalFiles, cascading, outside_files, outside_source};
 
 /// The views on change that are behind, but for those that failed and have seen no write since.
-pub fn changed_views(tx: &mut Transaction) -> Result<Vec<Arc<View>>> {
+pub fn changed_views(tx: &mut ReadTransaction) -> Result<Vec<Arc<View>>> {
     let (views, mut waiting) = (refreshed_on(tx, Occasion::Change)?, Vec::<Arc<View>>::new());
     for view in behind(tx, views.clone())? {
         if !tx.caches().findings.failing.contains(&view.id()) || waiting.iter().any(|other| view.is_fed_by(other)) {
@@ -26,13 +26,13 @@ pub fn changed_views(tx: &mut Transaction) -> Result<Vec<Arc<View>>> {
 }
 
 /// The views on change, and those beneath them.
-pub(super) fn followed(tx: &mut Transaction) -> Result<Vec<Arc<View>>> {
+pub(super) fn followed(tx: &mut ReadTransaction) -> Result<Vec<Arc<View>>> {
     let views = refreshed_on(tx, Occasion::Change)?;
     cascading(tx, views, Cascade::Upstream)
 }
 
 /// See [`outside_files`].
-pub fn files_to_watch(tx: &mut Transaction) -> Result<BTreeSet<Option<LocalFiles>>> {
+pub fn files_to_watch(tx: &mut ReadTransaction) -> Result<BTreeSet<Option<LocalFiles>>> {
     let mut files = BTreeSet::new();
     for view in followed(tx)? {
         files.extend(outside_files(tx, &view)?);
@@ -41,7 +41,7 @@ pub fn files_to_watch(tx: &mut Transaction) -> Result<BTreeSet<Option<LocalFiles
 }
 
 /// After something outside the database may have changed.
-pub fn note_outside_change(tx: &mut Transaction) -> Result<()> {
+pub fn note_outside_change(tx: &mut Caller) -> Result<()> {
     tx.exclusively(|tx| {
         let (mut views, catalog) = (followed(tx)?, tx.catalog()?);
         views.retain(|view| outside_source(catalog, view).is_some());
@@ -50,10 +50,10 @@ pub fn note_outside_change(tx: &mut Transaction) -> Result<()> {
 }
 
 /// It reports only the views that had work to do.
-pub fn refresh_changed(tx: &mut Transaction, report: &mut dyn FnMut(Attempt)) -> Result<()> {
-    let (changed, started) = (changed_views(tx)?, now(tx.connection));
+pub fn refresh_changed(tx: &mut Writer, report: &mut dyn FnMut(Attempt)) -> Result<()> {
+    let (changed, started) = (changed_views(tx)?, now(tx.link()));
     let mut views = behind(tx, changed.clone())?;
-    if matches!(settings::CASCADE_REFRESH.get(tx.connection)?, Cascade::Downstream | Cascade::Both) {
+    if matches!(settings::CASCADE_REFRESH.get(tx.link())?, Cascade::Downstream | Cascade::Both) {
         views.extend(cascading(tx, changed.clone(), Cascade::Downstream)?);
     }
     let (views, mut failed) = (cascading(tx, views, Cascade::Off)?, Vec::new());
@@ -71,7 +71,7 @@ pub fn refresh_changed(tx: &mut Transaction, report: &mut dyn FnMut(Attempt)) ->
         tx.findings().failing.extend(has_failed.then(|| view.id()));
         let before = tx.store()?.schedule(&view)?;
         if before.on == Some(Occasion::Change) && (has_failed || before.failures > 0) {
-            let schedule = before.after_refresh([started, now(tx.connection)], has_failed, false);
+            let schedule = before.after_refresh([started, now(tx.link())], has_failed, false);
             tx.atomically(|tx| Ok(tx.store()?.set_schedule(&view, schedule)?))?;
         }
     }

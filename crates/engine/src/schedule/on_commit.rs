@@ -14,13 +14,13 @@ use crate::catalog::View;
 use crate::error::{Error, Result};
 use crate::refresh::{RefreshOptions, refresh_views_or_fail};
 use crate::settings::{self, Cascade};
-use crate::transaction::{Transaction, TransactionStatus};
+use crate::transaction::{Caller, ReadTransaction, TransactionStatus, WriteTransaction, Writer};
 use crate::view::{Freshness, cascading, freshness};
 
 /// How often a view is refreshed for one commit, if hooks keep writing its sources.
 const MOST_ROUNDS: usize = 8;
 
-fn catch_up(tx: &mut Transaction, views: Vec<Arc<View>>) -> Result<()> {
+fn catch_up(tx: &mut Writer, views: Vec<Arc<View>>) -> Result<()> {
     let options = RefreshOptions { cascade: Some(Cascade::Off), ..RefreshOptions::default() };
     match behind(tx, views)? {
         views if views.is_empty() => Ok(()),
@@ -29,7 +29,7 @@ fn catch_up(tx: &mut Transaction, views: Vec<Arc<View>>) -> Result<()> {
 }
 
 /// The views on commit that are, or come after, one for which `is_reached` holds.
-fn following(tx: &mut Transaction, is_reached: impl Fn(&View) -> bool) -> Result<Vec<Arc<View>>> {
+fn following(tx: &mut ReadTransaction, is_reached: impl Fn(&View) -> bool) -> Result<Vec<Arc<View>>> {
     let mut views = refreshed_on(tx, Occasion::Commit)?;
     if !views.is_empty() {
         let reached = tx.catalog()?.views.iter().filter(|view| is_reached(view)).cloned().collect();
@@ -40,7 +40,7 @@ fn following(tx: &mut Transaction, is_reached: impl Fn(&View) -> bool) -> Result
 }
 
 /// Refreshes the views on commit whose inputs this session has changed.
-pub fn refresh_outdated(tx: &mut Transaction) -> Result<()> {
+pub fn refresh_outdated(tx: &mut Writer) -> Result<()> {
     for _ in 0..MOST_ROUNDS {
         let outdated = std::mem::take(&mut tx.client.outdated);
         if outdated.is_empty() || tx.is_rehearsing() {
@@ -56,12 +56,19 @@ pub fn refresh_outdated(tx: &mut Transaction) -> Result<()> {
     )))
 }
 
+pub fn refresh_before_commit(tx: &mut WriteTransaction) -> Result<bool> {
+    refresh_outdated(tx).map(|()| true)
+}
+pub fn refresh_after_commit(tx: &mut Writer) {
+    let _ = tx;
+}
+
 /// Runs a statement that changes objects of these names, in lower case, or without `names` any. Outside a transaction,
 /// the views on commit that it reaches commit with it.
 pub fn changing<'s, T>(
-    tx: &mut Transaction<'s>,
-    names: impl FnOnce(&mut Transaction) -> Result<Option<BTreeSet<String>>>,
-    work: impl FnOnce(&mut Transaction<'s>) -> Result<T>,
+    tx: &mut Caller<'s>,
+    names: impl FnOnce(&mut Writer) -> Result<Option<BTreeSet<String>>>,
+    work: impl FnOnce(&mut Writer<'_, 's>) -> Result<T>,
 ) -> Result<T> {
     writing(tx, |tx| {
         if tx.in_transaction() || !tx.catalog().is_ok_and(|catalog| catalog.has_occasions()) {
@@ -74,8 +81,7 @@ pub fn changing<'s, T>(
         }
         // Other clients' writes are quicker to take in apart. The statement may be the one that mends a failing view.
         catch_up(tx, views).or_else(|error| if error.is_final() { Err(error) } else { Ok(()) })?;
-        tx.all_or_nothing(|tx| work(tx).and_then(|value| refresh_outdated(tx).map(|()| value)))
-            .inspect_err(|_| tx.client.outdated.clear())
+        tx.for_statement(|tx| work(tx))
     })
 }
 
@@ -90,7 +96,7 @@ pub enum Reads<'a> {
 }
 
 /// The views on commit that are behind, and that a statement may read.
-fn behind_for(tx: &mut Transaction, reads: Reads) -> Result<Vec<Arc<View>>> {
+fn behind_for(tx: &mut ReadTransaction, reads: Reads) -> Result<Vec<Arc<View>>> {
     if tx.status() == TransactionStatus::Failed
         || tx.is_rehearsing()
         || !tx.catalog().is_ok_and(|catalog| catalog.has_occasions())
@@ -100,7 +106,7 @@ fn behind_for(tx: &mut Transaction, reads: Reads) -> Result<Vec<Arc<View>>> {
     let views = refreshed_on(tx, Occasion::Commit)?;
     let mut found = behind(tx, views.clone())?;
     found.retain(|view| views.iter().any(|own| own.is(view)));
-    let connection = tx.connection;
+    let connection = tx.connection();
     let names = match reads {
         Reads::Query(sql) if !found.is_empty() => tx.schema().names_read(connection, sql, false)?,
         Reads::Write(sql) if !found.is_empty() => tx.schema().names_read(connection, sql, true)?,
@@ -118,7 +124,7 @@ fn behind_for(tx: &mut Transaction, reads: Reads) -> Result<Vec<Arc<View>>> {
 }
 
 /// Due before a statement that may read views.
-pub fn before_reading(tx: &mut Transaction, reads: Reads) -> Result<()> {
+pub fn before_reading(tx: &mut Caller, reads: Reads) -> Result<()> {
     let views = tx.reading(|tx| behind_for(tx, reads))?;
     if views.is_empty() {
         return Ok(());
@@ -127,7 +133,7 @@ pub fn before_reading(tx: &mut Transaction, reads: Reads) -> Result<()> {
         return writing(tx, |tx| catch_up(tx, views)).map_err(Error::without_position);
     }
     // With an audience or with this setting, any query says which of its views are stale.
-    let is_told = tx.client.has_audience || settings::WARN_STALE.get(tx.connection)?;
+    let is_told = tx.client.has_audience || settings::WARN_STALE.get(tx.link())?;
     for (view, (freshness, _)) in views.iter().zip(tx.reading(|tx| freshness(tx, &views))?) {
         if !is_told && !matches!(freshness, Freshness::Fresh | Freshness::Aged(_)) {
             tx.warn(format!("{} is stale, and cannot be refreshed because the database is open read-only", view.name));
@@ -137,7 +143,7 @@ pub fn before_reading(tx: &mut Transaction, reads: Reads) -> Result<()> {
 }
 
 /// A transaction that had to catch up later would hold the write lock to its end, though it may only read.
-pub fn before_transaction(tx: &mut Transaction) -> Result<()> {
+pub fn before_transaction(tx: &mut Caller) -> Result<()> {
     match tx.in_transaction() || tx.database.is_read_only() {
         true => Ok(()),
         // Whoever reads a view that fails will meet its error.

@@ -8,11 +8,11 @@ use super::on_change::followed;
 use super::triggers::writing;
 use crate::connector::{Remote, Watcher, remote_sources_named};
 use crate::error::{ErrorKind, Result};
-use crate::transaction::Transaction;
+use crate::transaction::{Caller, ReadTransaction, Writer};
 
 /// Due before a statement that may read some. A transaction keeps to the rows that its snapshot has. If the other
 /// system is down, so does any statement.
-pub fn before_reading_remote(tx: &mut Transaction, sql: &str) -> Result<()> {
+pub fn before_reading_remote(tx: &mut Caller, sql: &str) -> Result<()> {
     if tx.in_transaction() {
         return Ok(());
     }
@@ -42,7 +42,7 @@ fn add_new(all: &mut Vec<Remote>, more: impl IntoIterator<Item = Remote>) {
     }
 }
 
-fn sources_with_triggers(tx: &mut Transaction) -> Result<Vec<Remote>> {
+fn sources_with_triggers(tx: &mut ReadTransaction) -> Result<Vec<Remote>> {
     let (catalog, mut sources) = (tx.catalog()?, Vec::new());
     for trigger in catalog.triggers.iter().filter(|trigger| !trigger.paused) {
         add_new(&mut sources, catalog.remote_source(&trigger.home, &trigger.table)?);
@@ -50,7 +50,7 @@ fn sources_with_triggers(tx: &mut Transaction) -> Result<Vec<Remote>> {
     Ok(sources)
 }
 
-pub fn take_in_for_triggers(tx: &mut Transaction) -> Result<()> {
+pub fn take_in_for_triggers(tx: &mut Writer) -> Result<()> {
     for source in sources_with_triggers(tx)? {
         match source.take_in(tx) {
             Err(error) if error.kind() == ErrorKind::Failed => {
@@ -63,7 +63,7 @@ pub fn take_in_for_triggers(tx: &mut Transaction) -> Result<()> {
 }
 
 /// Those that triggers and views on change wait for.
-pub fn remote_sources_to_watch(tx: &mut Transaction) -> Result<Vec<Remote>> {
+pub fn remote_sources_to_watch(tx: &mut ReadTransaction) -> Result<Vec<Remote>> {
     let mut sources = sources_with_triggers(tx)?;
     for view in followed(tx)? {
         add_new(&mut sources, tx.catalog()?.remote_sources_of(&view)?);

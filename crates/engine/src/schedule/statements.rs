@@ -7,9 +7,9 @@ use super::triggers::fire;
 use crate::bind::ObjectName;
 use crate::catalog::{Schedule, Trigger, View};
 use crate::error::{Error, Result};
-use crate::transaction::{Action, Transaction};
+use crate::transaction::{Action, Writer};
 
-pub fn control_trigger(tx: &mut Transaction, verb: Verb, name: &str) -> Result<Vec<Action>> {
+pub fn control_trigger(tx: &mut Writer, verb: Verb, name: &str) -> Result<Vec<Action>> {
     let trigger = find_trigger(tx, name)?;
     if verb == Verb::Fire {
         return fire(tx, vec![trigger]);
@@ -18,7 +18,7 @@ pub fn control_trigger(tx: &mut Transaction, verb: Verb, name: &str) -> Result<V
     Ok(tx.acted(trigger.name, if verb == Verb::Pause { "paused" } else { "resumed" }, None))
 }
 
-pub fn fire_triggers_on(tx: &mut Transaction, table: &Name) -> Result<Vec<Action>> {
+pub fn fire_triggers_on(tx: &mut Writer, table: &Name) -> Result<Vec<Action>> {
     let (place, _) = tx.resolve(table)?.ok_or_else(|| Error::new(format!("there is no table or view {table}")))?;
     let mut triggers = tx.catalog()?.triggers.clone();
     triggers.retain(|own| own.home == place[0] && own.table.is(&ObjectName::at(&place[0], &place)) && !own.paused);
@@ -28,7 +28,7 @@ pub fn fire_triggers_on(tx: &mut Transaction, table: &Name) -> Result<Vec<Action
     fire(tx, triggers)
 }
 
-pub fn reschedule(tx: &mut Transaction, view: &View, schedule: Schedule) -> Result<Vec<Action>> {
+pub fn reschedule(tx: &mut Writer, view: &View, schedule: Schedule) -> Result<Vec<Action>> {
     let described = schedule.describe().unwrap_or_else(|| "manual".to_owned());
     tx.atomically(|tx| Ok(tx.store()?.set_schedule(view, schedule)?))?;
     // If it is now refreshed on commit, it catches up at once.

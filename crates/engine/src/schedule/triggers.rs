@@ -18,7 +18,7 @@ use crate::catalog::{CaptureKind, Run, Time, Trigger, View, next_by_cron, now, r
 use crate::error::{Error, ErrorKind, Notice, Result};
 use crate::refresh::deliver;
 use crate::sink::send_due;
-use crate::transaction::{Action, Transaction, locked};
+use crate::transaction::{Action, Caller, WriteTransaction, Writer, locked};
 use crate::view::audit_source;
 
 /// How often one statement runs a trigger whose table other sessions keep changing. A later statement goes on.
@@ -38,7 +38,7 @@ pub fn due(trigger: &Trigger, now: Time) -> Option<Time> {
     if trigger.owes_run && trigger.failures == 0 { Some(now) } else { trigger.next_run }
 }
 
-pub fn fire(tx: &mut Transaction, triggers: Vec<Trigger>) -> Result<Vec<Action>> {
+pub fn fire(tx: &mut Writer, triggers: Vec<Trigger>) -> Result<Vec<Action>> {
     if tx.database.is_read_only() {
         return Err(Error::new("cannot fire a trigger, because the database is open read-only"));
     }
@@ -60,7 +60,7 @@ pub fn fire(tx: &mut Transaction, triggers: Vec<Trigger>) -> Result<Vec<Action>>
 
 /// Whether a trigger's table changed since this was last asked. A trigger follows a name, whichever table has
 /// it. A view tells its triggers itself.
-pub fn table_changed(tx: &mut Transaction, trigger: &Trigger) -> Result<bool> {
+pub fn table_changed(tx: &mut WriteTransaction, trigger: &Trigger) -> Result<bool> {
     let (reader, Trigger { home, table, .. }) = (trigger.reader(), trigger);
     for source in tx.catalog()?.followed_by(&reader) {
         let is_idle = tx.tracker()?.is_known_idle(&reader.1, &source);
@@ -77,7 +77,7 @@ pub fn table_changed(tx: &mut Transaction, trigger: &Trigger) -> Result<bool> {
     subscribe(tx, &reader, table, &[]).and_then(|()| take_changes(tx, trigger)).map(|_| true)
 }
 
-fn take_changes(tx: &mut Transaction, trigger: &Trigger) -> Result<bool> {
+fn take_changes(tx: &mut WriteTransaction, trigger: &Trigger) -> Result<bool> {
     let reader = trigger.reader();
     let (mut tracker, mut changed) = (tx.tracker()?, false);
     for table in tracker.store.followed_by(&reader) {
@@ -85,7 +85,8 @@ fn take_changes(tx: &mut Transaction, trigger: &Trigger) -> Result<bool> {
     }
     tracker.consume(&reader)?;
     for source in tx.catalog()?.followed_by(&reader).iter().filter(|source| source.capture == CaptureKind::Snapshot) {
-        let all: Vec<String> = columns_of(tx.connection, &source.sql_name())?.into_iter().map(|own| own.name).collect();
+        let all: Vec<String> =
+            columns_of(tx.connection(), &source.sql_name())?.into_iter().map(|own| own.name).collect();
         if source.columns.len() < all.len() {
             tx.store()?.remove_cursors(&reader)?;
             subscribe(tx, &reader, &source.name, &all)?;
@@ -95,7 +96,7 @@ fn take_changes(tx: &mut Transaction, trigger: &Trigger) -> Result<bool> {
 }
 
 /// Runs each trigger that is owed a run, once; with `by_clock`, also those whose time has come.
-pub fn run_triggers(tx: &mut Transaction, by_clock: bool, report: &mut dyn FnMut(JobRun)) -> Result<()> {
+pub fn run_triggers(tx: &mut Writer, by_clock: bool, report: &mut dyn FnMut(JobRun)) -> Result<()> {
     let mut runs: HashMap<String, u32> = HashMap::new();
     // A job may change the table of a trigger that was looked at already.
     loop {
@@ -112,7 +113,7 @@ pub fn run_triggers(tx: &mut Transaction, by_clock: bool, report: &mut dyn FnMut
                 let owing = trigger.owing_run();
                 Ok(tx.store()?.save_trigger(owing.clone()).map(|()| owing)?)
             })?;
-            let is_time = by_clock && trigger.next_run.is_some_and(|next| next <= now(tx.connection));
+            let is_time = by_clock && trigger.next_run.is_some_and(|next| next <= now(tx.link()));
             let cause = match trigger {
                 Trigger { paused: true, .. } => continue,
                 _ if locked(&tx.database.running_triggers).contains(&trigger.reader()) => continue,
@@ -134,11 +135,11 @@ pub fn run_triggers(tx: &mut Transaction, by_clock: bool, report: &mut dyn FnMut
     }
 }
 
-fn run_trigger(tx: &mut Transaction, trigger: &Trigger, cause: &'static str) -> Result<JobRun> {
+fn run_trigger(tx: &mut Writer, trigger: &Trigger, cause: &'static str) -> Result<JobRun> {
     if tx.client.running.contains(&trigger.reader()) {
         return Err(Error::new(format!("the trigger {} fires itself", trigger.name)));
     }
-    let (started, timer) = (now(tx.connection), Instant::now());
+    let (started, timer) = (now(tx.link()), Instant::now());
     tx.client.activity.set(format!("running {}", trigger.name));
     let writes_before = tx.writes_by_others();
     locked(&tx.database.running_triggers).push(trigger.reader());
@@ -158,7 +159,7 @@ fn run_trigger(tx: &mut Transaction, trigger: &Trigger, cause: &'static str) -> 
         let has_changed = table_changed(tx, &trigger)? || trigger.times_owed != times_owed;
         let is_owed_again = has_changed && tx.writes_by_others() != writes_before;
         if error.is_none() || cause != "fire" {
-            let ended = now(tx.connection);
+            let ended = now(tx.link());
             trigger.owes_run = error.is_some();
             trigger.failures = if error.is_some() { trigger.failures + 1 } else { 0 };
             let by_schedule = trigger.schedule.as_ref().and_then(|cron| next_by_cron(cron, ended).ok());
@@ -172,7 +173,7 @@ fn run_trigger(tx: &mut Transaction, trigger: &Trigger, cause: &'static str) -> 
 }
 
 /// What committed writes set off. They stand whatever becomes of it, so a failure is a warning.
-pub fn follow_up(tx: &mut Transaction) {
+pub fn follow_up(tx: &mut Writer) {
     if tx.is_nested() || tx.in_transaction() {
         return;
     }
@@ -203,7 +204,7 @@ pub fn follow_up(tx: &mut Transaction) {
 }
 
 /// Runs something that may write, and then what its writes set off.
-pub fn writing<'s, T>(tx: &mut Transaction<'s>, work: impl FnOnce(&mut Transaction<'s>) -> Result<T>) -> Result<T> {
+pub fn writing<'s, T>(tx: &mut Caller<'s>, work: impl FnOnce(&mut Writer<'_, 's>) -> Result<T>) -> Result<T> {
     tx.exclusively(|tx| {
         forget_views_without_schema(tx);
         work(tx).inspect(|_| follow_up(tx))

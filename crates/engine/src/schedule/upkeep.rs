@@ -10,7 +10,7 @@ use db::{Queryable, params};
 use crate::catalog::{Note, TrackedTable, View};
 use crate::error::Result;
 use crate::settings::{self, Mode};
-use crate::transaction::Transaction;
+use crate::transaction::{ReadTransaction, WriteTransaction, Writer};
 use crate::view::{audit_source, drop_alone, in_order};
 
 /// So many changes are kept for a view, however small its sources are.
@@ -19,7 +19,7 @@ const ALWAYS_KEPT: Threshold = Threshold::of(100_000);
 /// An update logs two changes, so this leaves room for a load that updates every row and does more.
 const CHANGES_PER_ROW: u64 = 4;
 
-fn may_write(tx: &mut Transaction) -> bool {
+fn may_write(tx: &mut ReadTransaction) -> bool {
     !tx.in_transaction()
         && !tx.is_nested()
         && !tx.is_helper()
@@ -30,7 +30,7 @@ fn may_write(tx: &mut Transaction) -> bool {
 }
 
 /// Drops what is left of the views whose schemas are gone. A failure must not stop the user's statement.
-pub fn forget_views_without_schema(tx: &mut Transaction) {
+pub fn forget_views_without_schema(tx: &mut Writer) {
     if !may_write(tx) || std::mem::replace(&mut tx.findings().tables.are_schemas_checked, true) {
         return;
     }
@@ -44,14 +44,14 @@ pub fn forget_views_without_schema(tx: &mut Transaction) {
 }
 
 /// In dependency order.
-fn views_without_schema(tx: &mut Transaction) -> Result<Vec<Arc<View>>> {
+fn views_without_schema(tx: &mut ReadTransaction) -> Result<Vec<Arc<View>>> {
     // Dropping a view that writes a remote source may delete that, which is for the user to ask.
     let is_candidate = |view: &&Arc<View>| view.name.schema != "main" && !view.definition.delivery.to_remote;
     let views: Vec<Arc<View>> = tx.catalog()?.views.iter().filter(is_candidate).cloned().collect();
     let mut lost = Vec::new();
     for home in views.iter().map(|view| &view.home).collect::<BTreeSet<&String>>() {
         let query = "SELECT schema_name FROM duckdb_schemas() WHERE database_name = $1";
-        let schemas: Vec<String> = tx.connection.all(query, &params![home])?;
+        let schemas: Vec<String> = tx.connection().all(query, &params![home])?;
         for view in views.iter().filter(|view| view.home == *home && !schemas.is_empty()) {
             let has_schema = schemas.iter().any(|schema| schema.eq_ignore_ascii_case(&view.name.schema));
             if !has_schema && !tx.exists(home, &view.name)? {
@@ -62,7 +62,7 @@ fn views_without_schema(tx: &mut Transaction) -> Result<Vec<Arc<View>>> {
     Ok(in_order(tx.catalog()?, lost))
 }
 
-fn forget(tx: &mut Transaction, views: &[Arc<View>]) -> Result<()> {
+fn forget(tx: &mut WriteTransaction, views: &[Arc<View>]) -> Result<()> {
     for view in views.iter().rev() {
         let (name, readers) = (tx.display(view), tx.catalog()?.dependants(view));
         let view = tx.catalog()?.current(view).unwrap_or_else(|| view.clone());
@@ -79,7 +79,7 @@ fn forget(tx: &mut Transaction, views: &[Arc<View>]) -> Result<()> {
 }
 
 /// Deletes the changes that wait for views which are better off recomputing. Triggers keep theirs.
-pub fn bound_logs(tx: &mut Transaction) -> Result<()> {
+pub fn bound_logs(tx: &mut Writer) -> Result<()> {
     if !may_write(tx) {
         return Ok(());
     }
@@ -91,7 +91,7 @@ pub fn bound_logs(tx: &mut Transaction) -> Result<()> {
         }
     }
     let long = tx.tracker()?.tables_with_more_changes_than(ALWAYS_KEPT.get());
-    if long.is_empty() || settings::REFRESH_MODE.get(tx.connection)? == Mode::Incremental {
+    if long.is_empty() || settings::REFRESH_MODE.get(tx.link())? == Mode::Incremental {
         return Ok(());
     }
     for table in long {
@@ -105,8 +105,8 @@ pub fn bound_logs(tx: &mut Transaction) -> Result<()> {
     Ok(())
 }
 
-fn is_too_far_behind(tx: &mut Transaction, view: &View, table: &TrackedTable) -> Result<bool> {
-    let connection = tx.connection;
+fn is_too_far_behind(tx: &mut ReadTransaction, view: &View, table: &TrackedTable) -> Result<bool> {
+    let connection = tx.connection();
     let tracker = tx.tracker()?;
     let open = |table: &TrackedTable| tracker.known.open(&table.id()).unwrap_or_default();
     let rows = |table: &TrackedTable| table.row_count.saturating_add_signed(open(table).growth.max(0));
@@ -126,7 +126,7 @@ fn is_too_far_behind(tx: &mut Transaction, view: &View, table: &TrackedTable) ->
     Ok(changes > CHANGES_PER_ROW * (rows_to_read + connection.one::<u64>(&lost, &[])?))
 }
 
-fn leave_to_recompute(tx: &mut Transaction, view: &View, table: &TrackedTable) -> Result<()> {
+fn leave_to_recompute(tx: &mut Writer, view: &View, table: &TrackedTable) -> Result<()> {
     let sources = tx.catalog()?.followed_by(&view.id());
     for source in &sources {
         if !audit_source(tx, source)? {

@@ -8,10 +8,10 @@ use crate::catalog::View;
 use crate::error::Result;
 use crate::schedule::{Reads, before_reading, before_reading_remote, before_transaction};
 use crate::settings;
-use crate::transaction::Transaction;
+use crate::transaction::{Caller, ReadTransaction};
 use crate::view::warn_of_stale_views;
 
-pub fn catch_up(tx: &mut Transaction, sql: &str, statement: &Statement) -> Result<()> {
+pub fn catch_up(tx: &mut Caller, sql: &str, statement: &Statement) -> Result<()> {
     let only_reads = match statement {
         Statement::Read | Statement::Begin | Statement::Environment { .. } => true,
         Statement::Execute(name) => !tx.client.prepared.contains_key(name),
@@ -26,9 +26,9 @@ pub fn catch_up(tx: &mut Transaction, sql: &str, statement: &Statement) -> Resul
 }
 
 /// A session with an audience gets notices instead.
-fn warn_if_asked(tx: &mut Transaction, sql: &str, statement: &Statement) -> Result<()> {
+fn warn_if_asked(tx: &mut Caller, sql: &str, statement: &Statement) -> Result<()> {
     let is_own_query = matches!(statement, Statement::Read) && tx.client.running.is_empty();
-    if !is_own_query || tx.client.has_audience || !settings::WARN_STALE.get(tx.connection)? {
+    if !is_own_query || tx.client.has_audience || !settings::WARN_STALE.get(tx.link())? {
         return Ok(());
     }
     match tx.reading(|tx| warn_of_stale_views(tx, sql)) {
@@ -39,7 +39,7 @@ fn warn_if_asked(tx: &mut Transaction, sql: &str, statement: &Statement) -> Resu
 }
 
 /// Has the tables of the remote sources that the statement may read take in their new rows.
-fn take_in_remote_for(tx: &mut Transaction, sql: &str, statement: &Statement) -> Result<()> {
+fn take_in_remote_for(tx: &mut Caller, sql: &str, statement: &Statement) -> Result<()> {
     let read = match statement {
         Statement::Read
             if tokens(sql).next().is_some_and(|first| first.is_any(&["describe", "desc", "show", "explain"])) =>
@@ -63,7 +63,7 @@ fn take_in_remote_for(tx: &mut Transaction, sql: &str, statement: &Statement) ->
 }
 
 /// Refreshes the views that the statement may read, if they are refreshed on commit or apply mode has put them off.
-fn refresh_views_for(tx: &mut Transaction, sql: &str, statement: &Statement) -> Result<()> {
+fn refresh_views_for(tx: &mut Caller, sql: &str, statement: &Statement) -> Result<()> {
     let fills_table = |change: &SchemaChange| change.created.as_ref().is_some_and(|new| new.kind == "table");
     if matches!(statement, Statement::Read | Statement::Write(_))
         || matches!(statement, Statement::Schema(change) if fills_table(change))
@@ -91,7 +91,7 @@ fn refresh_views_for(tx: &mut Transaction, sql: &str, statement: &Statement) -> 
     }
 }
 
-fn has_view_with_unknown_sources(tx: &mut Transaction) -> Result<bool> {
+fn has_view_with_unknown_sources(tx: &mut ReadTransaction) -> Result<bool> {
     let is_unknown = |view: &View| {
         let definition = &view.definition;
         definition.full_refresh.is_some() && definition.inputs.bodies().chain([&*definition.query]).any(computes_names)
@@ -100,7 +100,7 @@ fn has_view_with_unknown_sources(tx: &mut Transaction) -> Result<bool> {
 }
 
 /// A transaction takes the write lock first. A look before that would fix its snapshot while it waits for its turn.
-fn before_writing(tx: &mut Transaction, reads: Reads) -> Result<()> {
+fn before_writing(tx: &mut Caller, reads: Reads) -> Result<()> {
     match tx.in_transaction() {
         true => tx.exclusively(|tx| before_reading(tx, reads)),
         false => before_reading(tx, reads),

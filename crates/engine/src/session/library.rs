@@ -5,14 +5,14 @@ use compiler::syntax::{Name, Statement, number_parameters, route};
 use db::{ErrorClass, Interrupter, Results, Scope, Value};
 use duckdb::arrow::array::RecordBatch;
 
+use super::Session;
 use super::catch_up::catch_up;
 use super::outcome::{Batches, Outcome, Rows, Table, discard};
 use super::route::run;
-use super::{Session, transaction};
 use crate::error::{Error, Result};
 use crate::refresh::{RefreshOptions, Refreshed, refresh_all_or_fail};
 use crate::schedule::writing;
-use crate::transaction::{Transaction, statements};
+use crate::transaction::{Caller, statements};
 
 /// Under this name a statement reads the batch that is being appended.
 pub const APPENDED: &str = "openivm_appended";
@@ -39,7 +39,7 @@ impl Session {
             self.client.notices.clear();
             let result =
                 self.run(&piece.text).and_then(|outcome| outcome.rows().map_or_else(|| Ok(T::default()), read));
-            last = result.inspect_err(|_| self.transaction().after_error())?;
+            last = result.inspect_err(|_| self.caller().after_error())?;
         }
         Ok(last)
     }
@@ -66,7 +66,7 @@ impl Session {
             ));
         }
         catch_up(&mut tx, &query, &Statement::Read)?;
-        tx.reading(|tx| tx.connection.as_user(|_| tx.given.start_arrow(&query)).map_err(Error::typed_at(0)))
+        tx.reading(|tx| tx.connection().as_user(|_| tx.given().start_arrow(&query)).map_err(Error::typed_at(0)))
             .map(Batches::new)
     }
 
@@ -81,14 +81,14 @@ impl Session {
         self.connection.forget_interrupt();
         let rows = self.connection.import(batch)?;
         let given = Scope { tables: vec![(APPENDED.to_owned(), &rows)], ..Scope::plain(&self.connection) };
-        let mut tx = transaction(given, &self.database, &mut self.state, &mut self.client);
+        let mut tx = Caller::new(given, &self.database.0, &mut self.state, &mut self.client);
         let appended = run(&mut tx, sql);
         appended.map(|_| rows.rows).map_err(Error::without_position)
     }
 
     pub fn refresh(&mut self, view: &str) -> Result<Vec<Refreshed>> {
         self.client.notices.clear();
-        writing(&mut self.transaction(), |tx| refresh_all_or_fail(tx, &[Name::parse(view)], &RefreshOptions::default()))
+        writing(&mut self.caller(), |tx| refresh_all_or_fail(tx, &[Name::parse(view)], &RefreshOptions::default()))
     }
 
     pub fn interrupter(&self) -> Interrupter {
@@ -96,7 +96,7 @@ impl Session {
     }
 
     /// Also gives the statement with its parameters numbered.
-    pub fn with_parameters(&mut self, statement: &str, parameters: &[Value]) -> Result<(Transaction<'_>, String)> {
+    pub fn with_parameters(&mut self, statement: &str, parameters: &[Value]) -> Result<(Caller<'_>, String)> {
         self.client.notices.clear();
         let refusal = |message: String| Err(Error::of_class(ErrorClass::InvalidInput, message));
         let mut pieces = statements(statement);
@@ -116,6 +116,6 @@ impl Session {
             return refusal(format!("the statement takes {wanted} parameters, and was given {}", parameters.len()));
         }
         let given = self.connection.with(parameters.to_vec());
-        Ok((transaction(given, &self.database, &mut self.state, &mut self.client), numbered))
+        Ok((Caller::new(given, &self.database.0, &mut self.state, &mut self.client), numbered))
     }
 }

@@ -9,16 +9,15 @@ mod views;
 
 pub use library::APPENDED;
 pub use outcome::{Batches, Column, Created, Outcome, Row, Rows, Table};
-pub use route::run;
+pub use route::{run, run_and_discard};
 pub use views::{Replaced, create_or_replace, refresh_views};
 
-use db::{Connection, Scope};
+use db::{Connection, DbResult, FindFrame, Link, Scope};
 
-use self::route::run_and_discard;
 use self::set::load_stored_settings;
 use crate::database::Database;
 use crate::error::Result;
-use crate::transaction::{Client, Transaction, TransactionState, TransactionStatus};
+use crate::transaction::{Caller, Client, TransactionState, TransactionStatus};
 
 /// A connection to a [`Database`], with its own transaction and settings.
 pub struct Session {
@@ -35,7 +34,7 @@ impl Database {
         let (connection, database) = (Connection::new(&self.0.instance)?, self.clone());
         let mut session =
             Session { connection, state: TransactionState::default(), client: Client::default(), database };
-        session.transaction().reading(load_stored_settings)?;
+        session.caller().reading(load_stored_settings)?;
         session.client.notices.extend(self.0.take_opening_notices());
         Ok(session)
     }
@@ -43,28 +42,50 @@ impl Database {
 
 /// What the shell and the commands need beyond the library.
 impl Session {
-    pub fn transaction(&mut self) -> Transaction<'_> {
-        transaction(Scope::plain(&self.connection), &self.database, &mut self.state, &mut self.client)
+    pub fn caller(&mut self) -> Caller<'_> {
+        Caller::new(Scope::plain(&self.connection), &self.database.0, &mut self.state, &mut self.client)
     }
 
     pub fn status(&self) -> TransactionStatus {
-        self.state.status
+        self.state.status()
     }
 
     pub fn client(&mut self) -> &mut Client {
         &mut self.client
     }
 
+    /// The connection's settings and interrupts.
+    pub fn link(&self) -> &Link {
+        &self.connection
+    }
+
+    #[cfg(test)]
     pub fn connection(&self) -> &Connection {
         &self.connection
     }
 
-    pub fn connection_mut(&mut self) -> &mut Connection {
-        &mut self.connection
+    /// As the user set it.
+    pub fn user_search_path(&self) -> DbResult<String> {
+        self.connection.user_search_path()
+    }
+
+    /// See [`Connection::offer_frames`].
+    pub fn offer_frames(&self, find: Option<FindFrame>) -> DbResult<()> {
+        self.connection.offer_frames(find)
+    }
+
+    /// See [`Connection::forget_frames`].
+    pub fn forget_frames(&mut self) {
+        self.connection.forget_frames();
     }
 
     pub fn database(&self) -> &Database {
         &self.database
+    }
+
+    /// That of the database in which a bare name is created.
+    pub fn database_name(&mut self) -> String {
+        self.caller().looking(|tx| tx.database_name())
     }
 
     pub fn reads_spark(&self) -> bool {
@@ -73,7 +94,7 @@ impl Session {
 
     /// Runs one statement.
     pub fn run(&mut self, sql: &str) -> Result<Outcome<'_>> {
-        run(&mut self.transaction(), sql)
+        run(&mut self.caller(), sql)
     }
 
     /// Has DuckDB keep track of how far a statement has come.
@@ -83,19 +104,12 @@ impl Session {
     }
 
     /// Runs a query of the shell's own, such as a listing. It leaves a failed transaction as it is.
-    pub fn look_up(&self, sql: &str) -> Result<Vec<Vec<String>>> {
+    pub fn look_up(&mut self, sql: &str) -> Result<Vec<Vec<String>>> {
         self.connection.forget_interrupt();
-        self.connection.describe(sql)?;
-        let rows = Table::of(self.connection.start(sql)?)?.rows;
-        Ok(rows.into_iter().map(|row| row.into_iter().map(Option::unwrap_or_default).collect()).collect())
+        let rows = self.caller().looking(|tx| {
+            tx.connection().describe(sql)?;
+            Table::of(tx.connection().start(sql)?)
+        })?;
+        Ok(rows.rows.into_iter().map(|row| row.into_iter().map(Option::unwrap_or_default).collect()).collect())
     }
-}
-
-fn transaction<'s>(
-    given: Scope<'s>,
-    database: &'s Database,
-    state: &'s mut TransactionState,
-    client: &'s mut Client,
-) -> Transaction<'s> {
-    Transaction { connection: given.connection, database: &database.0, state, client, given, router: run_and_discard }
 }

@@ -4,7 +4,7 @@ use compiler::syntax::{Pipeline, SchemaChange, Statement, Verb, Write, mentioned
 
 use super::catch_up::catch_up;
 use super::outcome::{Outcome, discard};
-use super::set::set;
+use super::set::{set, store_default_capture};
 use super::views::{change_index, change_view, create_view, refresh};
 use crate::apply::{apply_object, apply_table, apply_view, hooks_written, passed_over, rehearsed, write_hooks};
 use crate::capture::{Wrote, prepare, set_capture, write};
@@ -17,18 +17,17 @@ use crate::inspect::{
 };
 use crate::schedule::{
     changing, control_trigger, create_template, create_trigger, drop_template, drop_trigger, fire_triggers_on,
-    refresh_outdated, reschedule, writing,
+    reschedule, writing,
 };
 use crate::settings::{self, Cascade};
-use crate::transaction::Transaction;
+use crate::transaction::{Caller, ReadTransaction, Writer};
 use crate::upgrade::upgrade_attached;
 use crate::view::{
-    Changed, change_schema, check_before_commit, drop_view, schedule_for, translated, warn_of_stale_views,
-    without_passwords,
+    Changed, Translated, change_schema, drop_view, schedule_for, warn_of_stale_views, without_passwords,
 };
 
 /// Runs one statement.
-pub fn run<'s>(tx: &mut Transaction<'s>, sql: &str) -> Result<Outcome<'s>> {
+pub fn run<'s>(tx: &mut Caller<'s>, sql: &str) -> Result<Outcome<'s>> {
     for expand in [with_exported_rows, with_pipeline_tables] {
         if let Some(expanded) = expand(tx, sql)? {
             return run(tx, &expanded).map_err(Error::without_position);
@@ -54,19 +53,11 @@ pub fn run<'s>(tx: &mut Transaction<'s>, sql: &str) -> Result<Outcome<'s>> {
     outcome
 }
 
-pub fn run_and_discard(tx: &mut Transaction, sql: &str) -> Result<()> {
+pub fn run_and_discard(tx: &mut Caller, sql: &str) -> Result<()> {
     run(tx, sql)?.rows().map_or(Ok(()), discard)
 }
 
-fn before_commit(tx: &mut Transaction) -> Result<()> {
-    check_before_commit(tx)?;
-    match tx.client.outdated.is_empty() {
-        true => Ok(()),
-        false => tx.exclusively(refresh_outdated),
-    }
-}
-
-fn dispatch<'s>(tx: &mut Transaction<'s>, sql: &str, statement: Statement) -> Result<Outcome<'s>> {
+fn dispatch<'s>(tx: &mut Caller<'s>, sql: &str, statement: Statement) -> Result<Outcome<'s>> {
     let done = |()| Outcome::Done;
     match statement {
         Statement::Empty => Ok(Outcome::Done),
@@ -79,11 +70,8 @@ fn dispatch<'s>(tx: &mut Transaction<'s>, sql: &str, statement: Statement) -> Re
             ),
         ),
         Statement::Begin => tx.begin(sql).map(done),
-        Statement::Commit => match tx.end(sql, Some(before_commit))? {
-            true => writing(tx, |_| Ok(Outcome::Done)),
-            false => Ok(Outcome::Done),
-        },
-        Statement::Rollback => tx.end(sql, None).map(|_| Outcome::Done),
+        Statement::Commit => tx.commit(sql).map(done),
+        Statement::Rollback => tx.roll_back(sql).map(done),
         Statement::Write(statement) => run_write(tx, sql, &statement),
         Statement::Prepare { name, write } => Outcome::of(tx.exclusively(|tx| prepare(tx, sql, name, write))?),
         Statement::Execute(name) => match tx.client.prepared.get(&name).cloned() {
@@ -103,14 +91,14 @@ fn dispatch<'s>(tx: &mut Transaction<'s>, sql: &str, statement: Statement) -> Re
                 return Ok(actions.into());
             }
             if !tx.in_transaction() {
-                detach_registries(tx.connection)?;
+                detach_registries(tx.connection())?;
             }
             let outcome = change_environment(tx, sql).inspect(|_| tx.forget_databases())?;
             upgrade_attached(tx).map(|()| outcome)
         }),
         Statement::Environment { attaches: false } => tx.reading(|tx| change_environment(tx, sql)),
         Statement::Set { name, position } if name == settings::CAPTURE.0.name => {
-            tx.exclusively(|tx| set(tx, sql, &name, position)).map(done)
+            tx.exclusively(|tx| set(tx, sql, &name, position).and_then(|()| store_default_capture(tx))).map(done)
         }
         Statement::Set { name, position } => tx.reading(|tx| set(tx, sql, &name, position)).map(done),
         Statement::LoadExtension => {
@@ -119,11 +107,12 @@ fn dispatch<'s>(tx: &mut Transaction<'s>, sql: &str, statement: Statement) -> Re
         }
         Statement::CreateView(create) if tx.applies()? || tx.is_rehearsing() => {
             let create = without_passwords(tx, create)?;
-            writing(tx, |tx| translated(tx, sql, create, apply_view)).map(Outcome::from)
+            writing(tx, |tx| Translated::of(tx, sql, create)?.run(|sql, create| apply_view(tx, sql, create)))
+                .map(Outcome::from)
         }
         Statement::CreateView(create) => {
             let create = without_passwords(tx, create)?;
-            translated(tx, sql, create, create_view)
+            Translated::of(tx, sql, create)?.run(|sql, create| create_view(tx, sql, create))
         }
         Statement::ChangeView(change) => writing(tx, |tx| change_view(tx, sql, change)).map(Outcome::from),
         Statement::ShowViews => Outcome::of(tx.reading(show_views)?),
@@ -158,12 +147,12 @@ fn dispatch<'s>(tx: &mut Transaction<'s>, sql: &str, statement: Statement) -> Re
     }
 }
 
-fn run_write<'s>(tx: &mut Transaction<'s>, sql: &str, statement: &Write) -> Result<Outcome<'s>> {
-    let written = |tx: &mut Transaction| {
+fn run_write<'s>(tx: &mut Caller<'s>, sql: &str, statement: &Write) -> Result<Outcome<'s>> {
+    let written = |tx: &mut Writer| {
         let each = statement.targets.iter().map(|target| tx.tables_reached(target.table.last()));
         Ok(each.collect::<Result<Vec<_>>>()?.into_iter().reduce(|all, next| &all | &next))
     };
-    let write = |tx: &mut Transaction<'s>| match hooks_written(tx, statement)? {
+    let write = |tx: &mut Writer<'_, 's>| match hooks_written(tx, statement)? {
         Some(hooks) => write_hooks(tx, sql, statement, &hooks),
         None => Ok((write(tx, sql, statement)?, Vec::new())),
     };
@@ -174,22 +163,24 @@ fn run_write<'s>(tx: &mut Transaction<'s>, sql: &str, statement: &Write) -> Resu
     }
 }
 
-fn read<'s>(tx: &mut Transaction<'s>, sql: &str) -> Result<Outcome<'s>> {
+fn read<'s>(tx: &mut Caller<'s>, sql: &str) -> Result<Outcome<'s>> {
     tx.reading(|tx| {
         if tx.client.has_audience {
             warn_of_stale_views(tx, sql)?;
         }
-        let answer = if tx.given.parameters.is_empty() { answered_from_view(tx, sql)? } else { None };
+        let answer = if tx.given().parameters.is_empty() { answered_from_view(tx, sql)? } else { None };
         Outcome::of(
-            answer.map_or_else(|| tx.connection.as_user(|_| tx.given.start(sql)), Ok).map_err(Error::typed_at(0))?,
+            answer
+                .map_or_else(|| tx.connection().as_user(|_| tx.given().start(sql)), Ok)
+                .map_err(Error::typed_at(0))?,
         )
     })
 }
 
-fn change_environment<'s>(tx: &mut Transaction<'s>, sql: &str) -> Result<Outcome<'s>> {
+fn change_environment<'s>(tx: &mut ReadTransaction<'_, 's>, sql: &str) -> Result<Outcome<'s>> {
     tx.client.search_path = None;
     let results = tx.run_as_typed(sql)?;
-    tx.connection.avoid_row_id_joins()?;
+    tx.connection().avoid_row_id_joins()?;
     Outcome::of(results)
 }
 
@@ -200,7 +191,7 @@ fn changed(changed: Changed) -> Result<Outcome> {
     }
 }
 
-fn run_schema_statement<'s>(tx: &mut Transaction<'s>, sql: &str, change: &SchemaChange) -> Result<Outcome<'s>> {
+fn run_schema_statement<'s>(tx: &mut Writer<'_, 's>, sql: &str, change: &SchemaChange) -> Result<Outcome<'s>> {
     if let Some(actions) = change_index(tx, sql, change)? {
         return Ok(actions.into());
     }
@@ -222,7 +213,7 @@ fn run_schema_statement<'s>(tx: &mut Transaction<'s>, sql: &str, change: &Schema
     Ok(actions.into())
 }
 
-fn run_pipeline_statement<'s>(tx: &mut Transaction<'s>, statement: Pipeline) -> Result<Outcome<'s>> {
+fn run_pipeline_statement<'s>(tx: &mut Writer<'_, 's>, statement: Pipeline) -> Result<Outcome<'s>> {
     let actions = match statement {
         Pipeline::Schedule { view, timing } => {
             let view = tx.find_view(&view)?;

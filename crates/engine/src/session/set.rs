@@ -5,11 +5,11 @@ use db::{Connection, ErrorClass, FromValue, Queryable, Value, params};
 use crate::catalog::{Property, Time, parse_time};
 use crate::error::{Error, Result};
 use crate::settings::{self, Declaration, EXTENSION_SWITCHES, WantedCapture, setting_names};
-use crate::transaction::Transaction;
+use crate::transaction::{ReadTransaction, Writer};
 
-pub fn load_stored_settings(tx: &mut Transaction) -> Result<()> {
+pub fn load_stored_settings(tx: &mut ReadTransaction) -> Result<()> {
     if tx.catalog()?.homes().next().is_some() {
-        let (home, connection) = (tx.database_name(), tx.connection);
+        let (home, connection) = (tx.database_name(), tx.connection());
         let stored = tx.catalog()?.property(&home, Property::DefaultCapture);
         stored.iter().try_for_each(|capture| connection.set(&settings::CAPTURE.0.full_name(), capture))?;
     }
@@ -17,7 +17,7 @@ pub fn load_stored_settings(tx: &mut Transaction) -> Result<()> {
 }
 
 /// `name` lacks its prefix, and stands at `position` of the statement.
-pub fn set(tx: &mut Transaction, sql: &str, name: &str, position: usize) -> Result<()> {
+pub fn set(tx: &mut ReadTransaction, sql: &str, name: &str, position: usize) -> Result<()> {
     let full_name = format!("openivm_{name}");
     if EXTENSION_SWITCHES.contains(&name) {
         if !std::mem::replace(&mut tx.client.told_of_switches, true) {
@@ -30,7 +30,7 @@ pub fn set(tx: &mut Transaction, sql: &str, name: &str, position: usize) -> Resu
         let error = Error::catalog(format!("there is no setting {full_name}; the settings are {}", names.join(", ")));
         return Err(error.at(position).suggesting(&full_name, names.iter().map(String::as_str)));
     };
-    let (connection, expected) = (tx.connection, setting.expected());
+    let (connection, expected) = (tx.connection(), setting.expected());
     let before = connection.setting(&full_name)?;
     tx.run_as_typed(sql).map_err(|error| error.context(format_args!("cannot set {full_name} ({expected})")))?;
     let value = connection.setting_value(&full_name)?;
@@ -49,12 +49,17 @@ pub fn set(tx: &mut Transaction, sql: &str, name: &str, position: usize) -> Resu
     if name == settings::METADATA_CATALOG.0.name {
         tx.allow_password_for(&connection.setting(&full_name)?);
     }
-    if name == settings::CAPTURE.0.name && !tx.database.is_read_only() {
-        let (home, wanted) = (tx.database_name(), settings::CAPTURE.get(connection)?);
-        let stored = (wanted != WantedCapture::Auto).then(|| wanted.to_string());
-        tx.atomically(|tx| Ok(tx.store()?.set_property(&home, Property::DefaultCapture, stored.as_deref())?))?;
-    }
     Ok(())
+}
+
+/// The default capture is a property of the database too.
+pub fn store_default_capture(tx: &mut Writer) -> Result<()> {
+    if tx.database.is_read_only() {
+        return Ok(());
+    }
+    let (home, wanted) = (tx.database_name(), settings::CAPTURE.get(tx.link())?);
+    let stored = (wanted != WantedCapture::Auto).then(|| wanted.to_string());
+    tx.atomically(|tx| Ok(tx.store()?.set_property(&home, Property::DefaultCapture, stored.as_deref())?))
 }
 
 /// The form in which a value is kept, if that is another one; or what the setting takes instead.

@@ -13,7 +13,7 @@ use crate::refresh::{Attempt, RefreshOptions, Refreshed, refresh_all_or_fail, re
 use crate::schedule::{follow_up, forget_views_without_schema, writing};
 use crate::settings::Cascade;
 use crate::sink::resume_publishing;
-use crate::transaction::{Action, Transaction};
+use crate::transaction::{Action, Caller, Writer};
 use crate::view::{
     Defined, Detail, cascading, comment_on, create_user_index, drop_index, index_named, leave_without_data,
     rename_view, with_attachments,
@@ -27,12 +27,7 @@ pub enum Replaced {
 }
 
 /// Runs a `CREATE MATERIALIZED VIEW` in DuckDB's dialect. `None` if the view exists and is to stay as it is.
-pub fn create_or_replace(
-    tx: &mut Transaction,
-    sql: &str,
-    create: &CreateView,
-    detail: Detail,
-) -> Result<Option<Replaced>> {
+pub fn create_or_replace(tx: &mut Caller, sql: &str, create: &CreateView, detail: Detail) -> Result<Option<Replaced>> {
     if create.if_exists == IfExists::Replace
         && let Some(refreshed) = replace_by_refresh(tx, sql, create, detail)?
     {
@@ -41,7 +36,7 @@ pub fn create_or_replace(
     Ok(writing(tx, |tx| define(tx, sql, create, create.if_exists))?.map(Replaced::Built))
 }
 
-pub fn create_view<'s>(tx: &mut Transaction, sql: &str, create: &CreateView) -> Result<Outcome<'s>> {
+pub fn create_view<'s>(tx: &mut Caller, sql: &str, create: &CreateView) -> Result<Outcome<'s>> {
     let started = Instant::now();
     let (view, replaced) = match create_or_replace(tx, sql, create, Detail::Nothing)? {
         None => return Ok(Outcome::Done),
@@ -51,17 +46,17 @@ pub fn create_view<'s>(tx: &mut Transaction, sql: &str, create: &CreateView) -> 
     tx.reading(|tx| {
         let view = view.map_or_else(|| tx.find_view(&create.name), Ok)?;
         let count = format!("SELECT count(*) FROM {}", view.rows_for(&*view.plan()?, |_| false));
-        let rows = (!view.has_no_data()).then(|| tx.connection.one(&count, &[])).transpose()?;
+        let rows = (!view.has_no_data()).then(|| tx.connection().one(&count, &[])).transpose()?;
         let duration = started.elapsed();
         Ok(Outcome::Created(Created { explanation: describe(tx, &view, false)?, replaced, rows, duration }))
     })
 }
 
-pub fn change_view(tx: &mut Transaction, sql: &str, change: ViewChange) -> Result<Vec<Action>> {
+pub fn change_view(tx: &mut Writer, sql: &str, change: ViewChange) -> Result<Vec<Action>> {
     match change {
         ViewChange::Empty(names) => {
             let views = names.iter().map(|name| tx.find_view(name)).collect::<Result<Vec<_>>>()?;
-            let empty = |tx: &mut Transaction, view| {
+            let empty = |tx: &mut Writer, view| {
                 let view = tx.catalog()?.current(view).unwrap_or_else(|| std::sync::Arc::new(view.clone()));
                 let name = leave_without_data(tx, &view, None).map(|view| tx.display(&view))?;
                 Ok(tx.action(name, "emptied", Some("it cannot be read until its next refresh".to_owned())))
@@ -84,7 +79,7 @@ pub fn change_view(tx: &mut Transaction, sql: &str, change: ViewChange) -> Resul
 }
 
 /// `None` unless the statement creates or drops an index of a materialized view.
-pub fn change_index(tx: &mut Transaction, sql: &str, change: &SchemaChange) -> Result<Option<Vec<Action>>> {
+pub fn change_index(tx: &mut Writer, sql: &str, change: &SchemaChange) -> Result<Option<Vec<Action>>> {
     if let Some(create) = &change.created_index {
         return match tx.view_named(&create.on)? {
             Some(view) => create_user_index(tx, &view, create).map(Some),
@@ -110,7 +105,7 @@ pub fn change_index(tx: &mut Transaction, sql: &str, change: &SchemaChange) -> R
 
 /// No `names` stand for all views. `shown` is false for the pragmas, which print nothing.
 pub fn refresh<'s>(
-    tx: &mut Transaction<'s>,
+    tx: &mut Writer<'_, 's>,
     names: &[Name],
     shown: bool,
     cascade: Option<Cascade>,
@@ -125,7 +120,7 @@ pub fn refresh<'s>(
 
 /// Refreshes the named views, or all, and tells `report` of each. A failure skips only its dependants.
 pub fn refresh_views(
-    tx: &mut Transaction,
+    tx: &mut Caller,
     names: &[String],
     options: &RefreshOptions,
     report: &mut dyn FnMut(Attempt),

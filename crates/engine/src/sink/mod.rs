@@ -31,7 +31,7 @@ use crate::bind::ObjectName;
 use crate::catalog::outgoing::Outgoing;
 use crate::catalog::{Catalog, Destination, Note, Store, Target, View};
 use crate::error::Result;
-use crate::transaction::Transaction;
+use crate::transaction::{ReadTransaction, WriteTransaction, Writer};
 
 /// A change of a view's rows that is not empty.
 pub struct Change<'a> {
@@ -58,7 +58,7 @@ pub trait Sink {
     }
 
     /// Fails if a view that is about to be created cannot have this sink.
-    fn check_new(&self, _: &mut Transaction, _: &View) -> Result<()> {
+    fn check_new(&self, _: &mut ReadTransaction, _: &View) -> Result<()> {
         Ok(())
     }
 
@@ -68,17 +68,17 @@ pub trait Sink {
     }
 
     /// What creating the view would make of it, in a few words. It asks no other system.
-    fn provisions(&self, _: &mut Transaction, _: &View) -> Result<Option<&'static str>> {
+    fn provisions(&self, _: &mut ReadTransaction, _: &View) -> Result<Option<&'static str>> {
         Ok(None)
     }
 
     /// Makes what it needs in another system, for a view that is being built.
-    fn provision(&self, _: &mut Transaction, _: &View) -> Result<()> {
+    fn provision(&self, _: &mut WriteTransaction, _: &View) -> Result<()> {
         Ok(())
     }
 
     /// Runs before the transaction of a refresh.
-    fn before_refresh(&self, _: &mut Transaction, _: &View) -> Result<()> {
+    fn before_refresh(&self, _: &mut Writer, _: &View) -> Result<()> {
         Ok(())
     }
 
@@ -126,7 +126,7 @@ pub trait Sink {
     }
 
     /// For a backup that takes over [`Self::target`], which its original may have written since.
-    fn resume(&self, _: &mut Transaction, _: &View) -> Result<()> {
+    fn resume(&self, _: &mut WriteTransaction, _: &View) -> Result<()> {
         Ok(())
     }
 
@@ -149,7 +149,7 @@ pub trait Recipient {
     fn ends_with_view(&self) -> bool;
 
     /// Sends all that waits. It runs without the write lock.
-    fn send(&self, tx: &mut Transaction, outgoing: &Outgoing) -> Result<()>;
+    fn send(&self, tx: &mut ReadTransaction, outgoing: &Outgoing) -> Result<()>;
 
     /// Says what a failure has put off.
     fn postponed(&self, outgoing: &Outgoing) -> String;

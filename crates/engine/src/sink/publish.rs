@@ -12,7 +12,7 @@ use crate::catalog::{Catalog, Note, Store, Target, View, located};
 use crate::error::{Error, Result};
 use crate::refresh::owe_deliveries;
 use crate::settings::with_settings;
-use crate::transaction::Transaction;
+use crate::transaction::{ReadTransaction, WriteTransaction};
 
 pub struct PublishedFile;
 
@@ -46,7 +46,7 @@ impl Sink for PublishedFile {
         view.definition.delivery.publish.clone()
     }
 
-    fn check_new(&self, tx: &mut Transaction, view: &View) -> Result<()> {
+    fn check_new(&self, tx: &mut ReadTransaction, view: &View) -> Result<()> {
         let store = tx.store()?;
         let Some(file) = &view.definition.delivery.publish else { return Ok(()) };
         let mut others = store.views.iter().filter(|other| !other.is(view) && other.home == view.home);
@@ -64,7 +64,7 @@ impl Sink for PublishedFile {
         Some(Note::PublicationOwed)
     }
 
-    fn resume(&self, tx: &mut Transaction, view: &View) -> Result<()> {
+    fn resume(&self, tx: &mut WriteTransaction, view: &View) -> Result<()> {
         owe_deliveries(tx, view)
     }
 

@@ -6,7 +6,7 @@ use super::Sink;
 use crate::catalog::{Outgoing, Target, View, now};
 use crate::error::{Error, ErrorKind, Notice, Result};
 use crate::sink;
-use crate::transaction::{Action, Transaction, locked};
+use crate::transaction::{Action, Caller, ReadTransaction, Writer, locked};
 
 /// The pause after a failure is so many times as long as the attempt, so that attempts take little from other work.
 const PAUSE_PER_ATTEMPT: u32 = 5;
@@ -14,9 +14,9 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
 /// Sends to every destination whose time has come.
-pub fn send_due(tx: &mut Transaction) -> Result<()> {
+pub fn send_due(tx: &mut Writer) -> Result<()> {
     for outgoing in tx.catalog()?.all_outgoing()? {
-        let now = now(tx.connection);
+        let now = now(tx.link());
         if outgoing.due(now).is_some_and(|due| due <= now) {
             send(tx, &outgoing)?;
         }
@@ -25,7 +25,7 @@ pub fn send_due(tx: &mut Transaction) -> Result<()> {
 }
 
 /// The state of each of a view's sinks that sends to another system, with the sink's name.
-pub fn outgoing_of(tx: &mut Transaction, view: &View) -> Result<Vec<(String, Outgoing)>> {
+pub fn outgoing_of(tx: &mut ReadTransaction, view: &View) -> Result<Vec<(String, Outgoing)>> {
     let (catalog, mut found) = (tx.catalog()?, Vec::new());
     for sink in sink::of(catalog, view) {
         if let Some((name, to)) = sink.name(view).zip(sink.destination(catalog, view)) {
@@ -36,9 +36,9 @@ pub fn outgoing_of(tx: &mut Transaction, view: &View) -> Result<Vec<(String, Out
 }
 
 /// After a view's refresh. One that someone asked for does not wait out the pause after a failure.
-pub fn send_for(tx: &mut Transaction, view: &View) -> Result<()> {
+pub fn send_for(tx: &mut Writer, view: &View) -> Result<()> {
     for (_, outgoing) in outgoing_of(tx, view)? {
-        let now = now(tx.connection);
+        let now = now(tx.link());
         if outgoing.due(now).is_some_and(|due| due <= now || !tx.client.is_scheduling) {
             send(tx, &outgoing)?;
         } else if outgoing.is_paused && outgoing.is_owed {
@@ -49,7 +49,7 @@ pub fn send_for(tx: &mut Transaction, view: &View) -> Result<()> {
 }
 
 /// A schedule would repeat it at every refresh.
-pub fn warn_of_pause(tx: &mut Transaction, target: &Target) {
+pub fn warn_of_pause(tx: &mut Caller, target: &Target) {
     let text =
         format!("publishing to {} is paused, because this database is a backup: RESUME PUBLISHING starts it", target.0);
     let is_told = tx.client.notices.iter().any(|told| matches!(told, Notice::Warning(own) if *own == text));
@@ -60,7 +60,7 @@ pub fn warn_of_pause(tx: &mut Transaction, target: &Target) {
 
 /// Lets a backup take over its original's targets. The original may have written them since, so files and tables get
 /// all their rows anew.
-pub fn resume_publishing(tx: &mut Transaction) -> Result<Vec<Action>> {
+pub fn resume_publishing(tx: &mut Writer) -> Result<Vec<Action>> {
     let home = tx.database_name();
     let paused = tx.catalog()?.paused_targets(&home);
     if paused.is_empty() {
@@ -83,7 +83,7 @@ pub fn resume_publishing(tx: &mut Transaction) -> Result<Vec<Action>> {
     })
 }
 
-fn send(tx: &mut Transaction, outgoing: &Outgoing) -> Result<()> {
+fn send(tx: &mut Writer, outgoing: &Outgoing) -> Result<()> {
     if tx.in_transaction() || tx.database.is_read_only() {
         return Ok(());
     }
@@ -102,7 +102,7 @@ fn send(tx: &mut Transaction, outgoing: &Outgoing) -> Result<()> {
         Err(error) => {
             tx.warn(format!("{}: {error}", recipient.postponed(outgoing)));
             let pause = (started.elapsed() * PAUSE_PER_ATTEMPT).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-            Outgoing { failure: Some((error.to_string(), (now(tx.connection) + pause).timestamp_micros())), ..latest }
+            Outgoing { failure: Some((error.to_string(), (now(tx.link()) + pause).timestamp_micros())), ..latest }
         }
     };
     tx.atomically(|tx| Ok(tx.store()?.save_outgoing(&next)?))

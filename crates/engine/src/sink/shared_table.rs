@@ -13,7 +13,7 @@ use crate::bind::{ObjectName, TableColumn, columns_of};
 use crate::catalog::{Catalog, Store, View};
 use crate::error::{Error, Result};
 use crate::settings::CastMode;
-use crate::transaction::Transaction;
+use crate::transaction::ReadTransaction;
 
 pub struct SharedTable;
 
@@ -26,7 +26,7 @@ impl Sink for SharedTable {
         view.sink().map(|table| table.to_string())
     }
 
-    fn provisions(&self, tx: &mut Transaction, view: &View) -> Result<Option<&'static str>> {
+    fn provisions(&self, tx: &mut ReadTransaction, view: &View) -> Result<Option<&'static str>> {
         let exists = view.sink().map(|table| tx.exists(&view.home, &table)).transpose()?;
         Ok(exists.map(|exists| if exists { "a table that exists" } else { "a new table" }))
     }

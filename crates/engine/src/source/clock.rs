@@ -7,7 +7,7 @@ use compiler::sql;
 use db::{Connection, DbResult, Queryable};
 
 use super::{Changes, Pending, Source, Tracker};
-use crate::catalog::{Catalog, Note, Time, View, parse_time};
+use crate::catalog::{Catalog, Note, Reading, Time, View, parse_time};
 use crate::error::Result;
 use crate::settings::{self, with_settings};
 
@@ -47,7 +47,7 @@ pub struct Clock<'a> {
 }
 
 impl Clock<'_> {
-    fn tick(&self, tracker: &Tracker) -> DbResult<Tick> {
+    fn tick(&self, tracker: &Tracker<Reading>) -> DbResult<Tick> {
         let (view, connection) = (self.view, tracker.connection);
         let (plan, now) = (view.plan()?, present_instant(connection, tracker.instant)?);
         let before = recorded_instant(&tracker.store, view).unwrap_or(now);
@@ -73,7 +73,7 @@ impl Source for Clock<'_> {
         Some("clock")
     }
 
-    fn describe(&self, _: &mut Tracker) -> Result<String> {
+    fn describe(&self, _: &mut Tracker<Reading>) -> Result<String> {
         Ok("read once for each refresh".to_owned())
     }
 
@@ -81,22 +81,22 @@ impl Source for Clock<'_> {
         Ok(())
     }
 
-    fn pending(&self, tracker: &mut Tracker) -> Result<Pending> {
+    fn pending(&self, tracker: &mut Tracker<Reading>) -> Result<Pending> {
         let Tick { before, matters, .. } = self.tick(tracker)?;
         let age = matters.then(|| format!("its rows are those of {} UTC", before.format("%Y-%m-%d %H:%M:%S")));
         Ok(Pending { age, ..Pending::default() })
     }
 
-    fn behind_since(&self, tracker: &mut Tracker) -> Result<Option<Time>> {
+    fn behind_since(&self, tracker: &mut Tracker<Reading>) -> Result<Option<Time>> {
         Ok(recorded_instant(&tracker.store, self.view))
     }
 
-    fn outline(&self, _: &mut Tracker) -> Result<Changes> {
+    fn outline(&self, _: &mut Tracker<Reading>) -> Result<Changes> {
         Ok(Changes::default())
     }
 
     fn changes(&self, tracker: &mut Tracker, _: bool) -> Result<Changes> {
-        let tick = self.tick(tracker)?;
+        let tick = self.tick(&tracker.reading())?;
         let gap = tick.reaches_all_rows.then(|| "the clock reaches all its rows".to_owned());
         Ok(Changes { gap, tick: Some(tick), ..Changes::default() })
     }

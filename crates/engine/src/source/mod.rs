@@ -23,9 +23,9 @@ use self::files::Files;
 use self::lake::LakeSource;
 use self::pinned::Pinned;
 use self::remote::RemoteTable;
-use self::table::TableSource;
+use self::table::{Held, TableSource};
 use crate::bind::{ObjectName, Pin, StandsFor, TableCopy};
-use crate::catalog::{Catalog, Follow, Store, Time, TrackedTable, View, database_type};
+use crate::catalog::{Catalog, Follow, Reading, Store, Time, TrackedTable, View, Writing, database_type};
 use crate::connector::Backlogs;
 use crate::error::{Notice, Result};
 
@@ -35,27 +35,27 @@ pub trait Source {
     fn kind(&self, catalog: &Catalog) -> Option<&'static str>;
 
     /// The same in a few words, also for a view that does not exist yet.
-    fn describe(&self, tracker: &mut Tracker) -> Result<String>;
+    fn describe(&self, tracker: &mut Tracker<Reading>) -> Result<String>;
 
     /// Starts tracking, for a view that is about to be built. Tracking ends when the view's cursors and marks go.
     fn start(&self, tracker: &mut Tracker) -> Result<()>;
 
     /// What the view has not applied. It writes nothing.
-    fn pending(&self, tracker: &mut Tracker) -> Result<Pending>;
+    fn pending(&self, tracker: &mut Tracker<Reading>) -> Result<Pending>;
 
     /// For a source that has something pending: a time before which all that happened to it has reached the view, if
     /// it can tell. It writes nothing.
-    fn behind_since(&self, _: &mut Tracker) -> Result<Option<Time>> {
+    fn behind_since(&self, _: &mut Tracker<Reading>) -> Result<Option<Time>> {
         Ok(None)
     }
 
     /// Whether nothing is pending, by what is known without a query.
-    fn is_known_idle(&self, _: &Tracker) -> bool {
+    fn is_known_idle(&self, _: &Tracker<Reading>) -> bool {
         false
     }
 
     /// How SQL names the rows that the view was last made from, and their changes. It reads neither.
-    fn outline(&self, tracker: &mut Tracker) -> Result<Changes>;
+    fn outline(&self, tracker: &mut Tracker<Reading>) -> Result<Changes>;
 
     /// What changed since the view's last refresh, which the caller's transaction must apply. A first load needs only
     /// the rows.
@@ -89,17 +89,25 @@ pub trait Source {
 }
 
 /// What sources work with, inside the caller's transaction.
-pub struct Tracker<'a> {
+pub struct Tracker<'a, Access = Writing> {
     pub connection: &'a Connection,
     /// That of the opened database.
     pub file: Option<&'a std::fs::File>,
-    pub store: Store<'a>,
+    pub store: Store<'a, Access>,
     pub known: &'a mut Known,
+    pub held: &'a mut Held,
     pub notices: &'a mut Vec<Notice>,
     /// What the clock says to all the views of the refresh under way.
     pub instant: Option<Time>,
     /// What other systems said of their sources, if they were just asked.
     pub backlogs: &'a Backlogs,
+}
+
+impl<Access> Tracker<'_, Access> {
+    pub fn reading(&mut self) -> Tracker<'_, Reading> {
+        let Self { connection, file, store, known, held, notices, instant, backlogs } = self;
+        Tracker { connection, file: *file, store: store.reading(), known, held, notices, instant: *instant, backlogs }
+    }
 }
 
 /// What a view has not applied of one source.
@@ -164,7 +172,7 @@ pub fn tracked_names(view: &View) -> Vec<ObjectName> {
 }
 
 /// Which source one of a query's tables is: its name, its kind and its pin.
-pub fn classify(store: &Store, table: &TableCopy, home: &str) -> DbResult<(ObjectName, Follow, Option<Pin>)> {
+pub fn classify(store: &Store<Reading>, table: &TableCopy, home: &str) -> DbResult<(ObjectName, Follow, Option<Pin>)> {
     let connection = store.connection;
     Ok(match &table.stands_for {
         Some(StandsFor::Files(scan)) => (table.name.clone(), Follow::Files(scan.clone()), None),

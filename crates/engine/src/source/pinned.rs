@@ -3,7 +3,7 @@
 use super::follower::outline;
 use super::{Changes, Pending, Source, Tracker};
 use crate::bind::{ObjectName, Pin};
-use crate::catalog::{Catalog, SourceUse, View};
+use crate::catalog::{Catalog, Reading, SourceUse, View};
 use crate::error::Result;
 
 pub struct Pinned<'a> {
@@ -16,7 +16,7 @@ impl Source for Pinned<'_> {
         Some("pinned")
     }
 
-    fn describe(&self, _: &mut Tracker) -> Result<String> {
+    fn describe(&self, _: &mut Tracker<Reading>) -> Result<String> {
         Ok("never changes".to_owned())
     }
 
@@ -25,17 +25,17 @@ impl Source for Pinned<'_> {
         Ok(tracker.store.list_source(view, name, "ducklake", Some([name.catalog(&view.home), &name.schema]))?)
     }
 
-    fn pending(&self, _: &mut Tracker) -> Result<Pending> {
+    fn pending(&self, _: &mut Tracker<Reading>) -> Result<Pending> {
         Ok(Pending::default())
     }
 
-    fn outline(&self, _: &mut Tracker) -> Result<Changes> {
+    fn outline(&self, _: &mut Tracker<Reading>) -> Result<Changes> {
         let (name, pin) = (&self.used.name, self.used.pin.as_ref().map(Pin::clause).unwrap_or_default());
         Ok(outline(format!("(FROM {} {pin})", name.sql(&self.view.home)), name))
     }
 
     fn changes(&self, tracker: &mut Tracker, _: bool) -> Result<Changes> {
-        self.outline(tracker)
+        self.outline(&mut tracker.reading())
     }
 
     fn table(&self) -> Option<&ObjectName> {

@@ -3,7 +3,7 @@
 use super::table::TableSource;
 use super::{Changes, Pending, Source, Tracker};
 use crate::bind::ObjectName;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Reading};
 use crate::connector::Words;
 use crate::error::Result;
 
@@ -20,7 +20,7 @@ impl Source for RemoteTable<'_> {
         self.0.kind(catalog).and(self.words(catalog)).map(|words| words.kind)
     }
 
-    fn describe(&self, tracker: &mut Tracker) -> Result<String> {
+    fn describe(&self, tracker: &mut Tracker<Reading>) -> Result<String> {
         self.words(&tracker.store).map_or_else(|| self.0.describe(tracker), |words| Ok(words.capture.to_owned()))
     }
 
@@ -28,7 +28,7 @@ impl Source for RemoteTable<'_> {
         self.0.start(tracker)
     }
 
-    fn pending(&self, tracker: &mut Tracker) -> Result<Pending> {
+    fn pending(&self, tracker: &mut Tracker<Reading>) -> Result<Pending> {
         let (taken, TableSource { view, used }) = (self.0.pending(tracker)?, &self.0);
         let own = tracker.store.remote_source(&view.home, &used.name)?;
         Ok(match tracker.backlogs.iter().find(|(other, _)| own.as_ref().is_some_and(|own| own.is(&**other))) {
@@ -38,11 +38,11 @@ impl Source for RemoteTable<'_> {
         })
     }
 
-    fn is_known_idle(&self, tracker: &Tracker) -> bool {
+    fn is_known_idle(&self, tracker: &Tracker<Reading>) -> bool {
         self.0.is_known_idle(tracker)
     }
 
-    fn outline(&self, tracker: &mut Tracker) -> Result<Changes> {
+    fn outline(&self, tracker: &mut Tracker<Reading>) -> Result<Changes> {
         self.0.outline(tracker)
     }
 

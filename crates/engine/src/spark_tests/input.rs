@@ -6,6 +6,7 @@ use compiler::syntax::spark::{Catalog, translate};
 use db::Connection;
 
 use super::*;
+use crate::transaction::with_stack;
 
 /// For each letter of a signature, several ways to call it. Each has an argument for the letter's first use, its
 /// second, and so on.
@@ -215,7 +216,7 @@ fn what_duckdb_binds_for_a_long_sum_grows_with_its_length() {
     let bound = |terms: usize| {
         let mut lookup = Lookup(session.connection(), 0);
         let sum = ["i", "m", "l * 2", "x"].iter().cycle().take(terms).copied().collect::<Vec<&str>>().join(" + ");
-        crate::database::with_stack(|| translate(&format!("SELECT {sum} FROM awkward"), &mut lookup)).unwrap();
+        crate::transaction::with_stack(|| translate(&format!("SELECT {sum} FROM awkward"), &mut lookup)).unwrap();
         lookup.1
     };
     assert!(bound(390) <= 10 * bound(39));

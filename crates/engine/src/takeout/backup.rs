@@ -10,7 +10,7 @@ use tempfile::{TempDir, TempPath};
 use crate::catalog::{Catalog, Property, Target, database_path, own_table};
 use crate::database::{LOGS, copy_with_logs, with_suffix};
 use crate::error::{Error, Result};
-use crate::transaction::{Transaction, with_stack};
+use crate::transaction::{ReadTransaction, with_stack};
 use crate::view::catalogs_of;
 
 fn cannot_write(target: &Path, error: &io::Error) -> Error {
@@ -30,8 +30,9 @@ pub struct Draft {
 
 impl Draft {
     /// Copies the file, and the logs that a killed process left.
-    pub fn copy(tx: &mut Transaction, target: &Path) -> Result<Self> {
-        let (Some(file), Some(source)) = (tx.database.file(), database_path(tx.connection, &tx.database.name)?) else {
+    pub fn copy(tx: &mut ReadTransaction, target: &Path) -> Result<Self> {
+        let (Some(file), Some(source)) = (tx.database.file(), database_path(tx.connection(), &tx.database.name)?)
+        else {
             return Err(Error::new("a database in memory cannot be backed up"));
         };
         let mut needed = [""].into_iter().chain(LOGS).map(|suffix| with_suffix(target, suffix));
@@ -85,7 +86,7 @@ impl Draft {
 }
 
 /// The keys of the tracked tables that have no snapshot copy, and no change that is not logged.
-pub fn unchanged_without_copy(tx: &mut Transaction) -> Result<Vec<String>> {
+pub fn unchanged_without_copy(tx: &mut ReadTransaction) -> Result<Vec<String>> {
     let tracker = tx.tracker()?;
     let tables = tracker.store.tables.iter();
     let unchanged = tables.filter(|table| tracker.store.has_no_copy(table) && tracker.is_all_logged(table));
@@ -93,7 +94,7 @@ pub fn unchanged_without_copy(tx: &mut Transaction) -> Result<Vec<String>> {
 }
 
 /// The views that find files or other databases by paths which are relative to the database's folder.
-pub fn needs_own_folder(tx: &mut Transaction) -> Result<Vec<String>> {
+pub fn needs_own_folder(tx: &mut ReadTransaction) -> Result<Vec<String>> {
     let catalog = tx.catalog()?;
     let is_relative = |path: &str| Path::new(path).is_relative();
     let views = catalog.views.iter().filter(|view| {

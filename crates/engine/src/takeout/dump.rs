@@ -12,11 +12,11 @@ use crate::catalog::{Host, Property, Trigger, View};
 use crate::error::Result;
 use crate::inspect::{create_statement, typed_name, with_clause};
 use crate::settings::result_settings;
-use crate::transaction::{Transaction, search_path_of};
+use crate::transaction::{Caller, ReadTransaction, search_path_of};
 use crate::view::{Comments, catalogs_of, in_order, is_displaced, with_attachments};
 
 /// Its statements, without their semicolons.
-pub fn dump(tx: &mut Transaction) -> Result<Vec<String>> {
+pub fn dump(tx: &mut Caller) -> Result<Vec<String>> {
     tx.reading(|tx| {
         let home = tx.database_name();
         let mut views = tx.catalog()?.views.clone();
@@ -50,7 +50,7 @@ pub fn dump(tx: &mut Transaction) -> Result<Vec<String>> {
 }
 
 /// The stored settings, and the databases and other systems that views read.
-fn surroundings(tx: &mut Transaction, home: &str, views: &[std::sync::Arc<View>]) -> Result<Vec<String>> {
+fn surroundings(tx: &mut ReadTransaction, home: &str, views: &[std::sync::Arc<View>]) -> Result<Vec<String>> {
     let (catalog, mut scripts, mut unknown) = (tx.catalog()?, Vec::new(), Vec::new());
     scripts.extend(
         catalog.property(home, Property::DefaultCapture).map(|kind| format!("SET openivm_capture = {}", literal(kind))),
@@ -72,8 +72,8 @@ fn surroundings(tx: &mut Transaction, home: &str, views: &[std::sync::Arc<View>]
 }
 
 /// The view under the settings that it was created with, and then what belongs to it.
-fn view_scripts(tx: &mut Transaction, view: &View, plain: &PlainObjects) -> Result<Vec<String>> {
-    let (name, definition, usual) = (typed_name(&view.name), &view.definition, result_settings(tx.connection)?);
+fn view_scripts(tx: &mut ReadTransaction, view: &View, plain: &PlainObjects) -> Result<Vec<String>> {
+    let (name, definition, usual) = (typed_name(&view.name), &view.definition, result_settings(tx.link())?);
     let mut settings: Vec<(&str, String)> = definition
         .settings
         .iter()
@@ -103,7 +103,7 @@ fn view_scripts(tx: &mut Transaction, view: &View, plain: &PlainObjects) -> Resu
     };
     let create = create_statement(tx, view, &format!("{schema}{name}"), true)?;
     let mut scripts = vec![format!("{set}{create}{reset}")];
-    scripts.extend(Comments::of(tx.connection, view)?.statements("MATERIALIZED VIEW", &name, &definition.columns));
+    scripts.extend(Comments::of(tx.connection(), view)?.statements("MATERIALIZED VIEW", &name, &definition.columns));
     let mut store = tx.store()?;
     scripts.extend(store.user_indexes(view)?.iter().map(|index| index.statement(&name)));
     scripts.extend(store.schedule(view)?.paused.then(|| format!("PAUSE MATERIALIZED VIEW {name}")));

@@ -11,11 +11,11 @@ use crate::error::{Error, Result};
 use crate::refresh::{Attempt, RefreshOptions, refresh_in_order};
 use crate::settings::Cascade;
 use crate::sink::outgoing_of;
-use crate::transaction::{Action, Transaction};
+use crate::transaction::{Action, AnyTransaction, Caller, ReadTransaction, WriteTransaction, Writer};
 use crate::view::{Comments, drop_alone, in_order, is_displaced};
 
 /// Without `names`, nothing of ours stays. All of it happens in one transaction, after a last refresh.
-pub fn eject(tx: &mut Transaction, names: &[String], is_dry_run: bool) -> Result<Vec<Action>> {
+pub fn eject(tx: &mut Caller, names: &[String], is_dry_run: bool) -> Result<Vec<Action>> {
     tx.exclusively(|tx| {
         if !is_dry_run && tx.database.is_read_only() {
             return Err(Error::new("views cannot be ejected from a database that is open read-only"));
@@ -40,7 +40,7 @@ pub fn eject(tx: &mut Transaction, names: &[String], is_dry_run: bool) -> Result
 }
 
 /// Their pending changes would be lost otherwise. A view that cannot take them in still has a way out.
-fn refresh_for_last_time(tx: &mut Transaction, views: &[Arc<View>]) -> Result<()> {
+fn refresh_for_last_time(tx: &mut Writer, views: &[Arc<View>]) -> Result<()> {
     let (options, mut behind) =
         (RefreshOptions { cascade: Some(Cascade::Upstream), ..RefreshOptions::default() }, Vec::new());
     let refreshed = refresh_in_order(tx, views.to_vec(), false, &options, &mut |attempt| match attempt {
@@ -55,7 +55,7 @@ fn refresh_for_last_time(tx: &mut Transaction, views: &[Arc<View>]) -> Result<()
 
 /// With a `home`, all of ours in that goes. A dry run names each of our tables, where a real one counts them.
 fn what_goes(
-    tx: &mut Transaction,
+    tx: &mut ReadTransaction,
     views: &[Arc<View>],
     home: Option<&String>,
     is_dry_run: bool,
@@ -67,7 +67,7 @@ fn what_goes(
     };
     let mut actions: Vec<Action> =
         views.iter().map(|view| action(tx.display(view), "ejected", "to a plain table")).collect();
-    let (connection, catalog) = (tx.connection, tx.catalog()?);
+    let (connection, catalog) = (tx.connection(), tx.catalog()?);
     let goes = |own: &String, is_on_view: bool| is_on_view || home == Some(own);
     let triggers = catalog
         .triggers
@@ -100,11 +100,11 @@ fn what_goes(
     Ok(actions)
 }
 
-fn into_table(tx: &mut Transaction, view: &View) -> Result<()> {
+fn into_table(tx: &mut WriteTransaction, view: &View) -> Result<()> {
     let Some(view) = tx.catalog()?.current(view) else { return Ok(()) };
     let (name, mut finishing) = (view.sql_name(), Vec::new());
     if !is_displaced(tx, &view)? {
-        finishing = Comments::of(tx.connection, &view)?.statements("TABLE", &name, &view.definition.columns);
+        finishing = Comments::of(tx.connection(), &view)?.statements("TABLE", &name, &view.definition.columns);
         finishing.extend(tx.catalog()?.user_indexes(&view)?.iter().map(|index| index.statement(&name)));
         let (interim, limit) = (
             qualified(&[&view.home, &view.name.schema, "openivm_ejected"]),
@@ -113,10 +113,10 @@ fn into_table(tx: &mut Transaction, view: &View) -> Result<()> {
         // The plain view has the order, unless another client dropped it.
         let rows = if tx.body_of(&view)?.is_some() { name.clone() } else { view.rows(&*view.plan()?) };
         tx.as_defined(&view.definition, false, |tx| {
-            Ok(tx.connection.execute(&format!("CREATE TABLE {interim} AS FROM {rows} {limit}"))?)
+            Ok(tx.connection().execute(&format!("CREATE TABLE {interim} AS FROM {rows} {limit}"))?)
         })?;
-        tx.connection.execute(&format!("DROP VIEW IF EXISTS {name}"))?;
-        tx.connection
+        tx.connection().execute(&format!("DROP VIEW IF EXISTS {name}"))?;
+        tx.connection()
             .execute(&format!("ALTER TABLE {interim} RENAME TO {}", compiler::sql::identifier(&view.name.name)))?;
     }
     for (sink, outgoing) in outgoing_of(tx, &view)? {
@@ -133,10 +133,10 @@ fn into_table(tx: &mut Transaction, view: &View) -> Result<()> {
     let mut without_sinks = (*view).clone();
     without_sinks.definition.delivery = Delivery::default();
     drop_alone(tx, &Arc::new(without_sinks), &format!("{} is a table now", view.name))?;
-    finishing.iter().try_for_each(|statement| Ok(tx.connection.execute(statement).map(drop)?))
+    finishing.iter().try_for_each(|statement| Ok(tx.connection().execute(statement).map(drop)?))
 }
 
-fn remove_all_else(tx: &mut Transaction, home: &str) -> Result<()> {
+fn remove_all_else(tx: &mut WriteTransaction, home: &str) -> Result<()> {
     for trigger in tx.catalog()?.triggers.clone().iter().filter(|trigger| trigger.home == home) {
         remove_trigger(tx, trigger)?;
     }
@@ -147,7 +147,7 @@ fn remove_all_else(tx: &mut Transaction, home: &str) -> Result<()> {
     if registry.host != Host::Home {
         tx.note(format!("the tables in {registry} are no longer used, and are yours to drop"));
     }
-    let connection = tx.connection;
+    let connection = tx.connection();
     for (kind, place) in tx.catalog()?.system_objects(connection, home)? {
         connection.execute(&format!("DROP {kind} {}", place.sql(home)))?;
     }

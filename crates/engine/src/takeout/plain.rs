@@ -10,7 +10,7 @@ use crate::bind::ObjectName;
 use crate::catalog::Property;
 use crate::error::{Error, Result};
 use crate::inspect::{typed_name, with_clause};
-use crate::transaction::Transaction;
+use crate::transaction::{AnyTransaction, ReadTransaction};
 
 /// In the order in which they are tried, which dependencies then change.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -53,7 +53,7 @@ fn in_home(schema: String, name: String) -> ObjectName {
     ObjectName { catalog: None, schema, name }
 }
 
-fn schemas(tx: &Transaction, home: &str) -> Result<Vec<String>> {
+fn schemas(tx: &ReadTransaction, home: &str) -> Result<Vec<String>> {
     let query = "SELECT schema_name, parent_schema FROM duckdb_schemas()
         WHERE database_name = $1 AND schema_name <> 'main' AND schema_name <> 'openivm_internal' ORDER BY 1";
     let plain = |(schema, parent): (String, Option<String>)| match parent {
@@ -63,11 +63,11 @@ fn schemas(tx: &Transaction, home: &str) -> Result<Vec<String>> {
         }
         None => Ok(schema),
     };
-    tx.connection.all(query, &params![home])?.into_iter().map(plain).collect()
+    tx.connection().all(query, &params![home])?.into_iter().map(plain).collect()
 }
 
 /// The objects for which DuckDB has a statement that runs.
-fn listed(tx: &Transaction, home: &str) -> Result<Vec<Object>> {
+fn listed(tx: &ReadTransaction, home: &str) -> Result<Vec<Object>> {
     let mut objects = Vec::new();
     for (kind, listing, name, owner, comment) in [
         (Kind::Table, "duckdb_tables()", "table_name", "table_name", "comment"),
@@ -78,7 +78,9 @@ fn listed(tx: &Transaction, home: &str) -> Result<Vec<Object>> {
         let query = format!(
             "SELECT schema_name, {name}, sql, {comment} FROM {listing} WHERE database_name = $1 AND NOT starts_with({owner}, 'openivm_')"
         );
-        for (schema, name, sql, comment) in tx.connection.all::<(String, String, String, _)>(&query, &params![home])? {
+        for (schema, name, sql, comment) in
+            tx.connection().all::<(String, String, String, _)>(&query, &params![home])?
+        {
             let mut cursor = Cursor::new(&sql);
             cursor.skip_to(&[&kind.word().to_lowercase()]);
             cursor.at += 1;
@@ -90,7 +92,7 @@ fn listed(tx: &Transaction, home: &str) -> Result<Vec<Object>> {
 }
 
 /// DuckDB's statement has no schema, leaves the name without quotes, and may start a used-up sequence past its end.
-fn sequences(tx: &mut Transaction, home: &str) -> Result<Vec<Object>> {
+fn sequences(tx: &mut ReadTransaction, home: &str) -> Result<Vec<Object>> {
     let query = r"SELECT schema_name, sequence_name, comment, next NOT BETWEEN min_value AND max_value,
             format('INCREMENT BY {} MINVALUE {} MAXVALUE {} START {} {}', increment_by, min_value, max_value,
                 least(greatest(next, min_value), max_value), if(cycle, 'CYCLE', 'NO CYCLE'))
@@ -98,7 +100,7 @@ fn sequences(tx: &mut Transaction, home: &str) -> Result<Vec<Object>> {
         WHERE database_name = $1 AND NOT starts_with(sequence_name, 'openivm_')";
     let mut objects = Vec::new();
     for (schema, name, comment, is_used_up, options) in
-        tx.connection.all::<(String, String, Option<String>, bool, String)>(query, &params![home])?
+        tx.connection().all::<(String, String, Option<String>, bool, String)>(query, &params![home])?
     {
         let name = in_home(schema, name);
         if is_used_up {
@@ -110,12 +112,12 @@ fn sequences(tx: &mut Transaction, home: &str) -> Result<Vec<Object>> {
     Ok(objects)
 }
 
-fn types_and_macros(tx: &mut Transaction, home: &str) -> Result<Vec<Object>> {
+fn types_and_macros(tx: &mut ReadTransaction, home: &str) -> Result<Vec<Object>> {
     let query = "SELECT kind, schema_name, name, comment FROM (
             SELECT 'TYPE' AS kind, database_name, schema_name, type_name AS name, comment FROM duckdb_types()
             UNION ALL SELECT if(function_type = 'macro', 'MACRO', 'MACRO TABLE'), database_name, schema_name, function_name, comment
             FROM duckdb_functions()) WHERE database_name = $1 AND comment NOTNULL";
-    let connection = tx.connection;
+    let connection = tx.connection();
     let comments = connection.all::<(String, String, String, String)>(query, &params![home])?.into_iter();
     let mut comments: HashMap<(String, ObjectName), String> =
         comments.map(|(kind, schema, name, text)| ((kind, in_home(schema, name)), text)).collect();
@@ -136,7 +138,7 @@ fn types_and_macros(tx: &mut Transaction, home: &str) -> Result<Vec<Object>> {
 }
 
 impl PlainObjects {
-    pub fn of(tx: &mut Transaction, home: &str) -> Result<Self> {
+    pub fn of(tx: &mut ReadTransaction, home: &str) -> Result<Self> {
         let mut objects: Vec<Object> =
             [listed(tx, home)?, sequences(tx, home)?, types_and_macros(tx, home)?].into_iter().flatten().collect();
         objects.sort_by(|a, b| (a.kind, &a.name, &a.statement).cmp(&(b.kind, &b.name, &b.statement)));
@@ -157,7 +159,7 @@ impl PlainObjects {
     }
 
     /// Each is a statement, or several that belong together.
-    pub fn scripts(&self, tx: &mut Transaction) -> Result<Vec<String>> {
+    pub fn scripts(&self, tx: &mut ReadTransaction) -> Result<Vec<String>> {
         let schema = |name: &String| format!("CREATE SCHEMA IF NOT EXISTS {}", quoted_if_needed(name));
         let mut scripts: Vec<String> = self.schemas.iter().map(schema).collect();
         for object in &self.objects {
@@ -202,8 +204,8 @@ impl PlainObjects {
     }
 
     /// DuckDB keeps a plain view whose tables are gone, but creates one only if it is told not to look for them.
-    fn binds(&self, tx: &Transaction, view: &ObjectName) -> bool {
-        tx.connection.as_user(|user| user.describe(&format!("FROM {}", view.sql(&self.home)))).is_ok()
+    fn binds(&self, tx: &ReadTransaction, view: &ObjectName) -> bool {
+        tx.connection().as_user(|user| user.describe(&format!("FROM {}", view.sql(&self.home)))).is_ok()
     }
 
     /// DuckDB keeps the bare names in an object that was created after `USE`, and needs that search path to find them.
@@ -228,7 +230,7 @@ impl PlainObjects {
     /// DuckDB keeps a macro whose tables or columns are gone, but does not create one, and then this gives the cause.
     fn working_path(
         &self,
-        tx: &mut Transaction,
+        tx: &mut ReadTransaction,
         own: &Object,
         expected: Option<String>,
     ) -> Result<Result<Option<String>>> {
@@ -236,7 +238,7 @@ impl PlainObjects {
         cursor.skip_to(&["("]);
         let trial = format!("CREATE TEMP MACRO openivm_trial {}", &own.statement[cursor.offset()..]);
         let mut fault_under = |path: Option<&str>| {
-            tx.searching(path.unwrap_or("main"), |tx| Ok(tx.connection.as_user(|user| user.describe(&trial)).err()))
+            tx.searching(path.unwrap_or("main"), |tx| Ok(tx.connection().as_user(|user| user.describe(&trial)).err()))
         };
         let Some(fault) = fault_under(None)? else { return Ok(Ok(None)) };
         for path in expected.iter().cloned().chain([quoted_if_needed(&own.name.schema)]) {
@@ -254,18 +256,18 @@ impl PlainObjects {
         Ok(if is_broken { Err(fault.into()) } else { Ok(expected) })
     }
 
-    fn column_comments(&self, tx: &mut Transaction) -> Result<Vec<String>> {
+    fn column_comments(&self, tx: &mut ReadTransaction) -> Result<Vec<String>> {
         let query = "SELECT schema_name, table_name, column_name, comment FROM duckdb_columns()
             WHERE database_name = $1 AND comment NOTNULL ORDER BY schema_name, table_name, column_index";
         let mut statements = Vec::new();
         for (schema, name, column, text) in
-            tx.connection.all::<(String, String, String, String)>(query, &params![&self.home])?
+            tx.connection().all::<(String, String, String, String)>(query, &params![&self.home])?
         {
             let name = in_home(schema, name);
             if tx.catalog()?.view_at(&self.home, &name).is_some() {
                 continue;
             }
-            if tx.connection.as_user(|user| user.describe(&format!("FROM {}", name.sql(&self.home)))).is_err() {
+            if tx.connection().as_user(|user| user.describe(&format!("FROM {}", name.sql(&self.home)))).is_err() {
                 tx.warn(format!(
                     "the script leaves out the comment on {name}.{column}, since that view is broken: {text}"
                 ));

@@ -10,6 +10,7 @@ use crate::bind::Schema;
 use crate::catalog::{Catalog, Id};
 use crate::execute::{Scattered, Sizes};
 use crate::source::Known;
+use crate::source::table::Held;
 
 /// A cache with more entries than this starts again.
 const MOST_ENTRIES: usize = 20_000;
@@ -22,14 +23,27 @@ pub struct Snapshot {
     pub catalog: Option<Arc<Catalog>>,
     pub caches: Caches,
     pub writes: Arc<Writes>,
+    pub held: Held,
 }
 
 /// Counts the writes to tracked tables and views.
 #[derive(Clone, Default)]
 pub struct Writes {
     pub total: u64,
-    /// For each table, what `total` was when its rows were last updated or deleted.
-    pub of_old_rows: HashMap<Id, u64>,
+    pub last: HashMap<Id, LastWrite>,
+}
+
+/// What [`Writes::total`] was at a table's last write, and at the last that updated or deleted rows.
+#[derive(Clone, Copy, Default)]
+pub struct LastWrite {
+    pub any: u64,
+    pub of_old_rows: u64,
+}
+
+impl Snapshot {
+    pub fn revision(&self) -> Option<u64> {
+        self.catalog.as_ref().map(|catalog| catalog.revision)
+    }
 }
 
 #[derive(Clone, Default)]

@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use compiler::delta::Compiled;
 use compiler::syntax::{CreateIndex, Write};
-use db::Connection;
+use db::Link;
 
 use super::names::SearchPath;
 use crate::catalog::{Id, Registries, Time};
 use crate::connector::{Backlogs, Lease, Remote};
 use crate::error::{Notice, Result};
 use crate::settings::{self, CreateMode, InputDialect};
-use crate::transaction::Transaction;
+use crate::transaction::Caller;
 
 #[derive(Default)]
 pub struct Client {
@@ -38,6 +38,8 @@ pub struct Client {
     pub to_fire: Vec<String>,
     /// The views whose inputs it changed. Those behind them that are refreshed on commit are still to follow.
     pub outdated: BTreeSet<Id>,
+    /// The views that the refresh under way is going to reach, which take the changes of their sources from memory.
+    pub coming: Vec<Id>,
     pub applying: Applying,
     /// Leases that must still be held when a transaction commits.
     pub leases: Vec<Box<dyn Lease>>,
@@ -96,7 +98,7 @@ pub struct Action {
     pub detail: Option<String>,
 }
 
-impl Transaction<'_> {
+impl Caller<'_> {
     pub fn note(&mut self, text: String) {
         self.client.notices.push(Notice::Note(text));
     }
@@ -107,12 +109,12 @@ impl Transaction<'_> {
 
     /// Whether `CREATE` brings an object that exists up to date. In a hook or a job it never does.
     pub fn applies(&self) -> Result<bool> {
-        Ok(self.client.running.is_empty() && settings::CREATE_MODE.get(self.connection)? == CreateMode::Apply)
+        Ok(self.client.running.is_empty() && settings::CREATE_MODE.get(self.link())? == CreateMode::Apply)
     }
 
     /// A hook is DuckDB's SQL, whichever session sets it off.
     pub fn reads_spark(&self) -> bool {
-        self.client.reads_spark(self.connection)
+        self.client.reads_spark(self.link())
     }
 
     pub fn is_rehearsing(&self) -> bool {
@@ -131,7 +133,7 @@ impl Transaction<'_> {
 }
 
 impl Client {
-    pub fn reads_spark(&self, connection: &Connection) -> bool {
+    pub fn reads_spark(&self, connection: &Link) -> bool {
         self.running.is_empty()
             && settings::INPUT_DIALECT.get(connection).is_ok_and(|dialect| dialect == InputDialect::Spark)
     }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use super::lock::{POLL, WriteLock, locked};
 use crate::catalog::Id;
 use crate::error::Result;
-use crate::transaction::Transaction;
+use crate::transaction::{Caller, Writer};
 
 #[derive(Default)]
 pub struct Company {
@@ -43,14 +43,14 @@ impl Drop for Held<'_> {
     }
 }
 
-impl Transaction<'_> {
+impl<'s> Caller<'s> {
     /// Runs `work` as a helper would, which writes only inside [`Self::claiming`]. `None` inside a transaction, a hook
     /// or a job.
     pub fn in_company<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
         if self.in_transaction() || !self.state.is_idle() || !self.client.running.is_empty() {
             return Ok(None);
         }
-        let (lock, connection) = (&self.database.write_lock, self.connection);
+        let (lock, connection) = (&self.database.write_lock, self.link());
         let _shared =
             self.within_lock_timeout(|_, patience| Ok(lock.acquire(true, patience, || connection.check_interrupt())?))?;
         self.state.turns = Some(self.database.company.turns.clone());
@@ -60,11 +60,11 @@ impl Transaction<'_> {
     }
 
     /// Waits until no other session has a claim in the way, and then for its turn.
-    pub fn claiming<T>(&mut self, claims: &[Claim], work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub fn claiming<T>(&mut self, claims: &[Claim], work: impl FnOnce(&mut Writer<'_, 's>) -> Result<T>) -> Result<T> {
         let company = &self.database.company;
         let mut all = locked(&company.claims);
         while all.iter().any(|other| claims.iter().any(|own| own.excludes(other))) {
-            self.connection.check_interrupt()?;
+            self.link().check_interrupt()?;
             all = company.released.wait_timeout(all, POLL).unwrap_or_else(PoisonError::into_inner).0;
         }
         all.extend_from_slice(claims);

@@ -1,144 +1,169 @@
 //! A transaction that reads first and writes later does not see what others committed in between.
 //!
-//! The log of its write is then wrong if the table's capture or batch changed, or if both sides update or delete its
-//! rows. Under snapshot capture a scan takes the log's place; under triggers the write must fail. Work on views needs
-//! all of the catalog and the tracked tables.
+//! Its writes are logged all the same, and where both sides updated or deleted rows of a table, a scan corrects the
+//! log. It can refresh the views that the others left alone. Its catalog is merged with theirs when it commits.
 
 use std::sync::Arc;
 
 use db::ErrorClass;
 
 use super::caches::Snapshot;
-use crate::catalog::{CaptureKind, Catalog, Id, TrackedTable};
+use super::write::Writer;
+use crate::catalog::{CaptureKind, Catalog, Id, TrackedTable, View};
 use crate::error::{Error, Result};
-use crate::transaction::Transaction;
 
 /// What other sessions committed between a transaction's first read and its first write.
 pub struct Missed {
+    /// The catalog at that read.
+    seen: Option<Arc<Catalog>>,
     latest: Snapshot,
-    /// Of the catalog that the transaction sees.
-    revision: Option<u64>,
-    /// [`Writes::total`] as the transaction sees it.
+    /// [`Writes::total`](super::caches::Writes::total) at that read.
     writes: u64,
-}
-
-fn revision(snapshot: &Snapshot) -> Option<u64> {
-    snapshot.catalog.as_ref().map(|catalog| catalog.revision)
 }
 
 impl Missed {
     /// `own` goes on counting from the latest write.
     pub fn between(own: &mut Snapshot, latest: &Snapshot) -> Option<Self> {
         let writes = std::mem::replace(&mut own.writes, latest.writes.clone()).total;
-        (own.version != latest.version).then(|| Self { latest: latest.clone(), revision: revision(own), writes })
+        (own.version != latest.version).then(|| {
+            own.held = Default::default();
+            Self { seen: own.catalog.clone(), latest: latest.clone(), writes }
+        })
+    }
+
+    /// Both catalogs, if they have the same views and tracked tables.
+    fn alike(&self) -> Option<(&Catalog, &Catalog)> {
+        let (seen, latest) = (self.seen.as_deref()?, self.latest.catalog.as_deref()?);
+        (seen.definitions == latest.definitions).then_some((seen, latest))
+    }
+
+    fn was_written(&self, id: &Id) -> bool {
+        self.latest.writes.last.get(id).is_some_and(|last| last.any > self.writes)
+    }
+
+    fn were_old_rows_written(&self, id: &Id) -> bool {
+        self.latest.writes.last.get(id).is_some_and(|last| last.of_old_rows > self.writes)
+    }
+
+    fn left_alone(&self, view: &View) -> bool {
+        self.alike().is_some_and(|(seen, latest)| {
+            let is_its = |table: &TrackedTable| {
+                table.home == view.home && (table.cursors.contains_key(&view.key) || table.name.is(&view.name))
+            };
+            let mut tables = seen.tables.iter().zip(&latest.tables).filter(|(table, _)| is_its(table));
+            !self.was_written(&view.id())
+                && tables.all(|(old, new)| old.is_as_far_as(new) && !self.was_written(&old.id()))
+        })
+    }
+
+    /// The catalog with the work of both sides; `None` if that overlaps.
+    fn merged(&self, own: &Arc<Catalog>) -> Option<Arc<Catalog>> {
+        let (seen, latest) = (self.seen.as_ref()?, self.latest.catalog.as_ref()?);
+        if own.revision == seen.revision {
+            return Some(latest.clone());
+        }
+        if latest.revision == seen.revision && self.latest.writes.total == self.writes {
+            return Some(own.clone());
+        }
+        latest.with_progress(seen, own, |table| self.was_written(&table.id())).map(Arc::new)
     }
 
     /// Makes the snapshot of a transaction that has committed hold for both sides' work.
     pub fn merge_into(self, own: &mut Snapshot) {
-        let Snapshot { catalog, mut caches, .. } = self.latest;
-        caches.forget_schema();
+        let catalog = own.catalog.as_ref().and_then(|catalog| self.merged(catalog));
+        let (Snapshot { mut caches, held, .. }, ours) = (self.latest, &own.caches.findings);
+        if caches.schema_version != own.caches.schema_version {
+            caches.forget_schema();
+        }
         let findings = Arc::make_mut(&mut caches.findings);
-        findings.tables.keep_polled(|id| own.caches.findings.tables.is_polled(id));
-        findings.fresh.clear();
-        findings.current.retain(|id| own.caches.findings.current.contains(id));
-        findings.audited.retain(|id| own.caches.findings.audited.contains(id));
-        let is_unchanged = self.revision.is_some() && revision(own) == self.revision;
-        (own.catalog, own.caches) = (catalog.filter(|_| is_unchanged), caches);
+        findings.tables.keep_polled(|id| ours.tables.is_polled(id));
+        (findings.fresh, findings.failing) = Default::default();
+        findings.current.retain(|id| ours.current.contains(id));
+        findings.audited.retain(|id| ours.audited.contains(id));
+        (own.catalog, own.caches, own.held) = (catalog, caches, held);
+    }
+
+    /// The table as the others left it, if rows that this transaction logs will count as its next batch.
+    fn with_same_log(&self, table: &TrackedTable) -> Option<&TrackedTable> {
+        let latest = self.latest.catalog.as_ref()?.table(&table.home, &table.name)?;
+        let is_same = latest.stamp == table.stamp || self.alike().is_some();
+        (is_same && latest.continues_log_of(table)).then_some(latest)
     }
 }
 
-fn conflict(cause: &str) -> Error {
+pub fn conflict(cause: &str) -> Error {
     let message = format!("transaction conflict: after this transaction first read, another session {cause}");
     Error::of_class(ErrorClass::Transaction, message).with_hint("roll back and try again")
 }
 
-impl Transaction<'_> {
+impl Writer<'_, '_> {
     /// Whether its catalog may be behind that of other sessions.
     pub fn has_missed_commits(&self) -> bool {
         self.state.missed.is_some()
     }
 
-    pub(crate) fn check_nothing_missed(&self) -> Result<()> {
-        let is_harmless = |missed: &Missed| {
-            missed.revision.is_some()
-                && missed.revision == revision(&missed.latest)
-                && missed.writes == missed.latest.writes.total
+    /// Whether other sessions may have views that it does not know.
+    pub fn has_missed_definitions(&self) -> bool {
+        self.state.missed.as_ref().is_some_and(|missed| missed.alike().is_none())
+    }
+
+    /// Whether it sees the view and its sources as they are now.
+    pub fn can_refresh(&self, view: &View) -> bool {
+        self.state.missed.as_ref().is_none_or(|missed| missed.left_alone(view))
+    }
+
+    /// For work on views that began when the catalog had this revision.
+    pub(super) fn check_for_conflict(&mut self, revision: Option<u64>) -> Result<()> {
+        let (Some(missed), Snapshot { catalog, .. }) = (&self.state.missed, &self.state.snapshot) else {
+            return Ok(());
         };
-        match self.state.missed.as_ref().is_none_or(is_harmless) {
+        let can_merge = || catalog.as_ref().is_some_and(|own| missed.merged(own).is_some());
+        match self.state.snapshot.revision() == revision || can_merge() {
             true => Ok(()),
             false => Err(conflict("changed materialized views or their sources")),
         }
     }
 
-    /// Due before any write to a table, by its bare name. Says whether a log of the write would be right and whole. If
-    /// not, the table will be scanned, or under triggers the write fails.
-    pub fn note_write(&mut self, name: &str, only_appends: bool) -> Result<bool> {
-        let connection = self.connection;
-        if self.catalog()?.has_occasions() || !self.caches().findings.current.is_empty() {
-            let written = self.tables_reached(name)?;
-            self.note_outdated(|view| view.names_any(&written))?;
-        }
-        if self.catalog()?.tables.is_empty() && self.state.missed.is_none() {
-            return Ok(true);
-        }
-        let links = self.schema().links(connection)?;
-        let is_in_trigger = |name: &str| links.names_in_triggers.contains(&name.to_ascii_lowercase());
-        let fires_trigger = is_in_trigger(name);
-        let written = |catalog: &Catalog| -> Vec<TrackedTable> {
-            let is_written = |own: &str| own.eq_ignore_ascii_case(name) || (fires_trigger && is_in_trigger(own));
-            catalog.tables.iter().filter(|table| is_written(&table.name.name)).cloned().collect()
-        };
-        let (tables, only_appends) = (written(self.catalog()?), only_appends && !fires_trigger);
-        let harm = |kind: CaptureKind| {
-            let missed = self.state.missed.as_ref()?;
-            let latest = missed.latest.catalog.as_deref().map(written);
-            latest.map_or(Some("changed the system tables".to_owned()), |latest| {
-                missed.harm(kind, &tables, &latest, only_appends)
-            })
-        };
-        let can_be_logged = !fires_trigger && harm(CaptureKind::Snapshot).is_none();
-        if let Some(cause) = harm(CaptureKind::Triggers) {
-            self.fail();
-            return Err(conflict(&cause));
-        }
-        tables.iter().for_each(|table| self.note_change(&table.id(), only_appends));
-        Ok(can_be_logged)
+    /// The table under which to log a write, unless only a scan can find that.
+    pub fn table_for_log(&self, table: TrackedTable) -> Option<TrackedTable> {
+        let Some(missed) = &self.state.missed else { return Some(table) };
+        missed.with_same_log(&table).map(|latest| TrackedTable { last_batch: latest.last_batch, ..table })
     }
 
-    /// For a tracked table or a view whose rows are about to change.
-    pub fn note_change(&mut self, id: &Id, only_appends: bool) {
-        self.findings().tables.forget(id);
-        self.findings().fresh.clear();
-        let writes = Arc::make_mut(&mut self.state.snapshot.writes);
-        writes.total += 1;
-        writes.of_old_rows.extend((!only_appends).then(|| (id.clone(), writes.total)));
+    /// DuckDB lets both sides change one row, if one deletes it or they set different columns. Neither log is right then.
+    pub(super) fn may_share_rows(&self, table: &TrackedTable, only_appends: bool) -> bool {
+        !only_appends && self.state.missed.as_ref().is_some_and(|missed| missed.were_old_rows_written(&table.id()))
     }
-}
 
-impl Missed {
-    /// Why a write cannot be captured, if it cannot. `seen` and `latest` are its tables in the two catalogs.
-    fn harm(
-        &self,
-        kind: CaptureKind,
-        seen: &[TrackedTable],
-        latest: &[TrackedTable],
+    /// Fails if triggers capture a table that is about to be written, and would log the write wrongly.
+    pub(super) fn check_triggers(
+        &mut self,
+        is_written: impl Fn(&TrackedTable) -> bool,
         only_appends: bool,
-    ) -> Option<String> {
-        let is_of_kind = |table: &&TrackedTable| table.capture == kind;
-        let is_among = |table: &TrackedTable, others: &[TrackedTable]| {
-            let same = others.iter().filter(is_of_kind).find(|other| other.id() == table.id());
-            same.is_some_and(|same| (same.last_batch, &same.columns) == (table.last_batch, &table.columns))
+    ) -> Result<()> {
+        let (Some(missed), Some(own)) = (&self.state.missed, &self.state.snapshot.catalog) else { return Ok(()) };
+        let with_triggers = |catalog: &'_ Catalog| -> Vec<TrackedTable> {
+            catalog
+                .tables
+                .iter()
+                .filter(|table| table.capture == CaptureKind::Triggers && is_written(table))
+                .cloned()
+                .collect()
         };
-        let mut all = seen.iter().chain(latest).filter(is_of_kind);
-        all.find_map(|table| {
-            let were_rows_changed =
-                self.latest.writes.of_old_rows.get(&table.id()).is_some_and(|write| *write > self.writes);
-            match is_among(table, seen) && is_among(table, latest) {
-                false => Some(format!("refreshed, created or dropped a view of {}", table.name)),
-                true => {
-                    (were_rows_changed && !only_appends).then(|| format!("updated or deleted rows of {}", table.name))
-                }
+        let (seen, latest) = (with_triggers(own), missed.latest.catalog.as_deref().map(with_triggers));
+        let harm = |table: &TrackedTable| match seen.iter().find(|own| own.id() == table.id()) {
+            Some(own) if missed.with_same_log(own).is_some() => {
+                self.may_share_rows(own, only_appends).then(|| format!("updated or deleted rows of {}", table.name))
             }
+            _ => Some(format!("created, dropped or rebuilt a view of {}", table.name)),
+        };
+        let cause = match &latest {
+            Some(latest) => seen.iter().chain(latest).find_map(harm),
+            None => Some("changed the system tables".to_owned()),
+        };
+        cause.map_or(Ok(()), |cause| {
+            self.fail();
+            Err(conflict(&cause))
         })
     }
 }

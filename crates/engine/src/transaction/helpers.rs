@@ -9,12 +9,11 @@ use std::time::Duration;
 
 use db::{Connection, DbResult, Scope};
 
-use super::caches::Snapshot;
 use super::client::Client;
 use super::lock::{WriteLock, locked};
 use crate::error::{Error, Result};
 use crate::settings;
-use crate::transaction::{Transaction, TransactionState};
+use crate::transaction::{Caller, TransactionState, Writer};
 
 /// Each may hold as much memory as a query, and DuckDB spreads a large statement over the cores by itself.
 const MOST_HELPERS: usize = 4;
@@ -33,10 +32,10 @@ pub trait Agenda {
     fn done(&mut self, outcome: Result<Self::Outcome>);
 }
 
-impl Transaction<'_> {
+impl Writer<'_, '_> {
     /// How many helpers it may have. Inside a transaction they would not see its writes.
     pub fn available_helpers(&self) -> usize {
-        let threads = self.connection.setting("threads").ok().and_then(|threads| threads.parse().ok()).unwrap_or(1);
+        let threads = self.connection().setting("threads").ok().and_then(|threads| threads.parse().ok()).unwrap_or(1);
         if self.in_transaction() || self.is_helper() || threads < 2 { 0 } else { MOST_HELPERS.min(threads) }
     }
 
@@ -45,9 +44,9 @@ impl Transaction<'_> {
         &mut self,
         count: usize,
         agenda: &mut A,
-        work: impl Fn(&mut Transaction, A::Task) -> Result<A::Outcome> + Sync,
+        work: impl Fn(&mut Writer, A::Task) -> Result<A::Outcome> + Sync,
     ) -> Result<()> {
-        let (database, router, own_settings) = (self.database, self.router, settings::own_settings(self.connection));
+        let (database, own_settings) = (self.database, settings::own_settings(self.connection()));
         let connections =
             (0..count).map(|_| Connection::new(&database.instance)).collect::<DbResult<Vec<Connection>>>()?;
         connections.iter().try_for_each(|connection| settings::adopt_settings(connection, &own_settings))?;
@@ -57,29 +56,26 @@ impl Transaction<'_> {
         let tasks = Mutex::new(tasks);
         let help = |connection: Connection, mut client: Client, hand_in: mpsc::Sender<_>| {
             let mut state = TransactionState::of_helper(turns.clone());
-            let given = Scope::plain(&connection);
-            let mut tx = Transaction {
-                connection: &connection,
-                database,
-                state: &mut state,
-                client: &mut client,
-                given,
-                router,
-            };
+            let mut caller = Caller::new(Scope::plain(&connection), database, &mut state, &mut client);
             // The queue's mutex must be free again before the task starts.
             let next_task = || locked(&tasks).recv().ok();
             while let Some(task) = next_task() {
-                hand_in.send(tx.exclusively(|tx| work(tx, task))).ok();
+                hand_in.send(caller.exclusively(|tx| work(tx, task))).ok();
             }
             client.notices
         };
         self.publish();
-        let interrupt = database.without_checkpoints(self.connection, || {
+        let interrupt = database.without_checkpoints(self.connection(), || {
             std::thread::scope(|scope| {
                 let spawn = |connection: Connection| {
-                    let Client { activity, instant, .. } = &*self.client;
+                    let Client { activity, instant, coming, .. } = &*self.client;
                     let (client, hand_in) = (
-                        Client { activity: activity.clone(), instant: *instant, ..Client::default() },
+                        Client {
+                            activity: activity.clone(),
+                            instant: *instant,
+                            coming: coming.clone(),
+                            ..Client::default()
+                        },
                         hand_in.clone(),
                     );
                     scope.spawn(move || help(connection, client, hand_in))
@@ -98,7 +94,7 @@ impl Transaction<'_> {
                         busy -= 1;
                         agenda.done(outcome);
                     }
-                    interrupt = interrupt.or(self.connection.check_interrupt().err());
+                    interrupt = interrupt.or(self.connection().check_interrupt().err());
                     interrupters.iter().filter(|_| interrupt.is_some()).for_each(|helper| helper.interrupt());
                 }
                 drop(assign);
@@ -111,21 +107,21 @@ impl Transaction<'_> {
         self.adopt_work_of_helpers();
         interrupt?.map_or(Ok(()), |interrupt| Err(Error::from(interrupt)))
     }
+}
 
-    /// In a helper, lets the others take their turns while `work` runs. That must leave the snapshot alone.
-    pub fn beside_others<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let revision = |snapshot: &Snapshot| snapshot.catalog.as_ref().map(|catalog| catalog.revision);
-        // A change of the catalog that is not committed yet must not be published.
-        if !self.is_helper() || revision(&self.state.snapshot) != revision(&locked(&self.database.latest)) {
-            return work(self);
-        }
-        self.unlock();
-        let result = work(self);
-        // The transaction can be neither committed nor rolled back without the turn.
-        let mut interrupt = None;
+impl Caller<'_> {
+    /// Says whether it did. A change of the catalog that is not committed yet must not be published.
+    pub(super) fn give_up_turn(&mut self) -> bool {
+        let is_free = self.is_helper() && self.state.snapshot.revision() == locked(&self.database.latest).revision();
+        is_free.then(|| self.unlock()).is_some()
+    }
+
+    /// An interrupt is reported only afterwards: without the turn, a transaction can neither commit nor roll back.
+    pub(super) fn take_turn(&mut self) -> Result<()> {
+        let mut interrupt = Ok(());
         while let Err(error) = self.lock_within(Duration::MAX) {
-            interrupt = Some(error);
+            interrupt = Err(error);
         }
-        interrupt.map_or(result, Err)
+        interrupt
     }
 }

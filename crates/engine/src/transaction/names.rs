@@ -9,8 +9,7 @@ use db::{Queryable, params};
 use crate::bind::ObjectName;
 use crate::catalog::{Definition, View};
 use crate::error::{Error, Result};
-use crate::settings::with_settings;
-use crate::transaction::Transaction;
+use crate::transaction::ReadTransaction;
 
 /// A database, a schema and a name.
 pub type Place = [String; 3];
@@ -57,7 +56,7 @@ pub fn search_path_of(definition: &Definition) -> SearchPath {
     )
 }
 
-impl Transaction<'_> {
+impl ReadTransaction<'_, '_> {
     pub fn search_path(&mut self) -> Result<SearchPath> {
         if let Some(path) = &self.client.search_path {
             return Ok(path.clone());
@@ -65,7 +64,7 @@ impl Transaction<'_> {
         let query = "SELECT system.main.current_database(), system.main.current_schema(),
         system.main.current_setting('search_path')";
         let (database, schema, path): (String, Option<String>, String) =
-            self.connection.as_user(|user| user.one(query, &[]))?;
+            self.connection().as_user(|user| user.one(query, &[]))?;
         let mut places = vec![(database.to_owned(), schema.unwrap_or_default())];
         let words: Vec<_> = tokens(&path).collect();
         for entry in words.split(|token| token.is(",")) {
@@ -87,7 +86,7 @@ impl Transaction<'_> {
 
     /// The table or view that a name means, and whether it is a table.
     pub fn resolve(&mut self, name: &Name) -> Result<Option<(Place, bool)>> {
-        let connection = self.connection;
+        let connection = self.connection();
         let named = self.schema().named(connection, name.last())?;
         Ok(self
             .search_path()?
@@ -103,7 +102,7 @@ impl Transaction<'_> {
             self.search_path()?.candidates(name).into_iter().filter(|(catalog, _)| catalog != "temp")
         {
             let query = "SELECT database_name, schema_name FROM duckdb_schemas() WHERE lower(database_name) = lower($1) AND lower(schema_name) = lower($2)";
-            if let Some((database, schema)) = self.connection.first(query, &params![catalog, schema])? {
+            if let Some((database, schema)) = self.connection().first(query, &params![catalog, schema])? {
                 return Ok([database, schema, name.last().to_owned()]);
             }
         }
@@ -173,40 +172,20 @@ impl Transaction<'_> {
     }
 
     pub fn exists(&mut self, home: &str, name: &ObjectName) -> Result<bool> {
-        let connection = self.connection;
+        let connection = self.connection();
         let named = self.schema().named(connection, &name.name)?;
         Ok(named.iter().any(|(place, _)| ObjectName::at(home, place).is(name)))
     }
 
     /// The text of the plain view through which a materialized one is read.
     pub fn body_of(&mut self, view: &View) -> Result<Option<String>> {
-        let connection = self.connection;
+        let connection = self.connection();
         Ok(self.schema().view_sql(connection, &view.place())?)
     }
 
-    /// Runs `work` under the settings that a view was created with. `reads_text` adds its search path.
-    pub fn as_defined<T>(
-        &mut self,
-        definition: &Definition,
-        reads_text: bool,
-        work: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<T> {
-        let (search_path, mut settings) = (search_path_of(definition).text(), definition.settings.clone());
-        let is_elsewhere = reads_text && search_path != self.search_path()?.text();
-        // The paths of a plain view beneath cannot be rewritten, but they can be looked for elsewhere.
-        let base = definition.inputs.base.as_ref().filter(|_| reads_text && !definition.inputs.definitions.is_empty());
-        settings.extend(base.map(|base| ("file_search_path".to_owned(), base.to_string_lossy().into_owned())));
-        with_settings(self.connection, &settings, || {
-            if is_elsewhere { self.searching(&search_path, work) } else { work(self) }
-        })
-    }
-
-    pub fn searching<T>(&mut self, search_path: &str, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let previous = self.connection.replace_search_path(search_path.to_owned())?;
+    /// Gives the one that it had.
+    pub(super) fn replace_search_path(&mut self, path: String) -> Result<String> {
         self.client.search_path = None;
-        let result = work(self);
-        self.connection.replace_search_path(previous)?;
-        self.client.search_path = None;
-        result
+        Ok(self.connection().replace_search_path(path)?)
     }
 }

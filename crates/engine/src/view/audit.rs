@@ -17,26 +17,26 @@ use crate::capture::switch_capture;
 use crate::catalog::{CaptureKind, TrackedTable, View, own_place};
 use crate::error::{Error, Result};
 use crate::source;
-use crate::transaction::Transaction;
+use crate::transaction::{AnyTransaction, ReadTransaction, WriteTransaction, Writer};
 
 /// Audits the table of this name, if it is tracked.
-pub fn audit_table(tx: &mut Transaction, home: &str, name: &ObjectName) -> Result<()> {
+pub fn audit_table(tx: &mut Writer, home: &str, name: &ObjectName) -> Result<()> {
     tx.catalog()?.table(home, name).cloned().map_or(Ok(()), |table| audit_source(tx, &table).map(drop))
 }
 
 /// What the audit would find wrong with a source. It writes nothing.
-pub fn fault_of(tx: &mut Transaction, source: &TrackedTable) -> Result<Option<String>> {
+pub fn fault_of(tx: &mut ReadTransaction, source: &TrackedTable) -> Result<Option<String>> {
     if tx.caches().findings.audited.contains(&source.id()) {
         return Ok(None);
     }
-    let (connection, mut schema) = (tx.connection, std::mem::take(tx.schema()));
+    let (connection, mut schema) = (tx.connection(), std::mem::take(tx.schema()));
     let mut is_table = |name: &ObjectName| {
         let found = schema.named(connection, &name.name)?;
         // Ours may be newer than the listing.
         Ok(found.iter().any(|(place, is_table)| *is_table && ObjectName::at(&source.home, place).is(name))
             || connection.describe(&format!("SELECT rowid FROM {}", name.sql(&source.home))).is_ok())
     };
-    let fault = tx.tracker().and_then(|tracker| tracker.fault(source, &mut is_table));
+    let fault = tx.tracker().and_then(|mut tracker| tracker.fault(source, &mut is_table));
     *tx.schema() = schema;
     // Under triggers the audit has more to do.
     let is_settled =
@@ -46,8 +46,8 @@ pub fn fault_of(tx: &mut Transaction, source: &TrackedTable) -> Result<Option<St
 }
 
 /// Whether a source is sound. If not, its capture is given up, and its views are marked for a rebuild.
-pub fn audit_source(tx: &mut Transaction, source: &TrackedTable) -> Result<bool> {
-    let connection = tx.connection;
+pub fn audit_source(tx: &mut Writer, source: &TrackedTable) -> Result<bool> {
+    let connection = tx.connection();
     let id = source.id();
     if tx.findings().audited.contains(&id) {
         return Ok(true);
@@ -73,7 +73,7 @@ pub fn audit_source(tx: &mut Transaction, source: &TrackedTable) -> Result<bool>
 }
 
 /// Says whether it did. The source must have passed the audit.
-pub fn give_up_triggers_if_need_be(tx: &mut Transaction, source: &TrackedTable) -> Result<bool> {
+pub fn give_up_triggers_if_need_be(tx: &mut Writer, source: &TrackedTable) -> Result<bool> {
     if source.capture != CaptureKind::Triggers {
         return Ok(false);
     }
@@ -87,7 +87,7 @@ pub fn give_up_triggers_if_need_be(tx: &mut Transaction, source: &TrackedTable) 
 }
 
 /// Ends a source's capture, whose changes cannot be trusted. Each of its views starts it again as it is rebuilt.
-pub fn abandon(tx: &mut Transaction, source: &TrackedTable, reason: &str) -> Result<()> {
+pub fn abandon(tx: &mut WriteTransaction, source: &TrackedTable, reason: &str) -> Result<()> {
     let mut tracker = tx.tracker()?;
     tracker.store.mark_readers_for_rebuild(source, reason)?;
     tracker.stop(source)?;
@@ -96,7 +96,7 @@ pub fn abandon(tx: &mut Transaction, source: &TrackedTable, reason: &str) -> Res
 }
 
 /// The view as it is afterwards, with a reason to rebuild it if there is one.
-pub fn audit(tx: &mut Transaction, view: &Arc<View>) -> Result<Arc<View>> {
+pub fn audit(tx: &mut Writer, view: &Arc<View>) -> Result<Arc<View>> {
     // Other clients write a lake at any time.
     let (id, view) = (view.id(), follow_lake_renames(tx, view)?);
     if tx.findings().audited.contains(&id) {
@@ -123,7 +123,7 @@ pub fn audit(tx: &mut Transaction, view: &Arc<View>) -> Result<Arc<View>> {
 }
 
 /// Why a view needs a rebuild, if it does. It writes nothing.
-pub fn diagnose(tx: &mut Transaction, view: &View) -> Result<Option<String>> {
+pub fn diagnose(tx: &mut ReadTransaction, view: &View) -> Result<Option<String>> {
     if view.rebuild_reason.is_some() || tx.findings().audited.contains(&view.id()) {
         return Ok(view.rebuild_reason.clone());
     }
@@ -139,12 +139,12 @@ pub fn diagnose(tx: &mut Transaction, view: &View) -> Result<Option<String>> {
 }
 
 /// Whether another client put a table in the place of a view.
-pub fn is_displaced(tx: &mut Transaction, view: &View) -> Result<bool> {
+pub fn is_displaced(tx: &mut ReadTransaction, view: &View) -> Result<bool> {
     Ok(tx.exists(&view.home, &view.name)? && tx.body_of(view)?.is_none())
 }
 
 /// Nothing is built over such a table, which may hold rows that exist nowhere else.
-pub fn refuse_if_displaced(tx: &mut Transaction, view: &View) -> Result<()> {
+pub fn refuse_if_displaced(tx: &mut ReadTransaction, view: &View) -> Result<()> {
     if !is_displaced(tx, view)? {
         return Ok(());
     }
@@ -164,7 +164,7 @@ struct Fault {
     redefined: Option<Arc<View>>,
 }
 
-fn own_fault(tx: &mut Transaction, view: &View) -> Result<Option<Fault>> {
+fn own_fault(tx: &mut ReadTransaction, view: &View) -> Result<Option<Fault>> {
     match damage(tx, view)? {
         None if view.definition.full_refresh.is_none() => changed_definition(tx, view),
         reason => Ok(reason.map(|reason| Fault { reason: Some(reason), redefined: None })),
@@ -172,7 +172,7 @@ fn own_fault(tx: &mut Transaction, view: &View) -> Result<Option<Fault>> {
 }
 
 /// What only a rebuild can mend.
-fn damage(tx: &mut Transaction, view: &View) -> Result<Option<String>> {
+fn damage(tx: &mut ReadTransaction, view: &View) -> Result<Option<String>> {
     let definition = &view.definition;
     if definition.duckdb_version != library_version() {
         return Ok(Some(format!(
@@ -203,7 +203,7 @@ fn damage(tx: &mut Transaction, view: &View) -> Result<Option<String>> {
         // Its table takes whatever types the query has now, so those are all that matters.
         let present = tx.as_defined(definition, true, |tx| {
             let describe = |connection: &Connection| columns_of(connection, &definition.named_query());
-            Ok(tx.connection.written_by(definition.author(), describe).ok())
+            Ok(tx.connection().written_by(definition.author(), describe).ok())
         })?;
         let Some(present) = present else { return Ok(Some("its query no longer binds".to_owned())) };
         let outputs = &view.plan()?.outputs;
@@ -226,8 +226,8 @@ fn damage(tx: &mut Transaction, view: &View) -> Result<Option<String>> {
 }
 
 /// The plain view, macro or type that gives a view's query another meaning than it had, if one does.
-fn changed_definition(tx: &mut Transaction, view: &View) -> Result<Option<Fault>> {
-    let connection = tx.connection;
+fn changed_definition(tx: &mut ReadTransaction, view: &View) -> Result<Option<Fault>> {
+    let connection = tx.connection();
     let (definition, recorded) = (&view.definition, &view.definition.inputs.definitions);
     if recorded.is_empty() && !tx.schema().has_macros(connection)? {
         return Ok(None);

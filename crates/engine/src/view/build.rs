@@ -24,7 +24,7 @@ use crate::refresh::{
     Observers, PendingChanges, keep_rows_before, owe_deliveries, report_rows_since, run_program, switch_sinks,
 };
 use crate::source::{self, instant};
-use crate::transaction::Transaction;
+use crate::transaction::{WriteTransaction, Writer};
 
 /// What bringing a view's state up to date did.
 pub struct Done {
@@ -40,13 +40,13 @@ pub fn fails_in_stages(error: &Error) -> Unsupported {
 /// Builds a view in one transaction, which `finish` may add to. A stage may evaluate an expression for rows
 /// that DuckDB's own plan skips; if that fails where the query does not, the query itself serves as the plan.
 pub fn build_or_fall_back(
-    tx: &mut Transaction,
+    tx: &mut Writer,
     draft: &View,
     compiled: Compiled,
     detail: Detail,
-    finish: &dyn Fn(&mut Transaction, &View, &Done) -> Result<()>,
+    finish: &dyn Fn(&mut WriteTransaction, &View, &Done) -> Result<()>,
 ) -> Result<(Arc<View>, Done)> {
-    let build = |tx: &mut Transaction, compiled: Compiled| {
+    let build = |tx: &mut Writer, compiled: Compiled| {
         tx.atomically(|tx| {
             build(tx, draft, compiled, detail).and_then(|(view, done)| finish(tx, &view, &done).map(|()| (view, done)))
         })
@@ -63,7 +63,7 @@ pub fn build_or_fall_back(
 }
 
 /// Gives the view that `draft` names a new plan, and builds its state from its sources' present rows.
-fn build(tx: &mut Transaction, draft: &View, compiled: Compiled, detail: Detail) -> Result<(Arc<View>, Done)> {
+fn build(tx: &mut WriteTransaction, draft: &View, compiled: Compiled, detail: Detail) -> Result<(Arc<View>, Done)> {
     let Compiled { definition, plan, label, reuse } = compiled;
     let mut view = new_view(&draft.home, &draft.key, draft.name.clone(), definition, plan);
     let previous = tx.catalog()?.current(draft);
@@ -121,7 +121,7 @@ fn build(tx: &mut Transaction, draft: &View, compiled: Compiled, detail: Detail)
 }
 
 /// Rebuilds the views that read columns which `view` no longer has, or has with another type.
-fn mend_dependants(tx: &mut Transaction, view: &View) -> Result<()> {
+fn mend_dependants(tx: &mut WriteTransaction, view: &View) -> Result<()> {
     for dependant in tx.catalog()?.dependants(view).into_iter().filter(|dependant| dependant.home == view.home) {
         tx.findings().audited.remove(&dependant.id());
         let audited = audit(tx, &dependant)?;
@@ -132,7 +132,7 @@ fn mend_dependants(tx: &mut Transaction, view: &View) -> Result<()> {
             let refusal =
                 |error: Error| error.context(format_args!("the materialized view {name} would no longer work"));
             let compiled = match recompile(tx, &audited, None) {
-                Err(_) if !crate::settings::PROTECT_VIEWS.get(tx.connection)? => continue,
+                Err(_) if !crate::settings::PROTECT_VIEWS.get(tx.link())? => continue,
                 Err(_) if tx.applies()? => {
                     tx.client.applying.left_broken.push(audited.id());
                     continue;
@@ -147,7 +147,7 @@ fn mend_dependants(tx: &mut Transaction, view: &View) -> Result<()> {
 
 /// Builds the tables of a view's stages from their present inputs: all of them, or those `after` one.
 pub fn load_state(
-    tx: &mut Transaction,
+    tx: &mut WriteTransaction,
     view: &View,
     changes: &PendingChanges,
     after: Option<SharedId>,
@@ -161,16 +161,16 @@ pub fn load_state(
 }
 
 /// Drops a view's state and its cursors, and takes its rows out of its sink.
-pub fn demolish(tx: &mut Transaction, view: &View) -> Result<()> {
+pub fn demolish(tx: &mut WriteTransaction, view: &View) -> Result<()> {
     disconnect(tx, view)?;
     for table in &view.definition.state_tables {
-        tx.connection.execute(&format!("DROP TABLE IF EXISTS {}", view.own_table(table)))?;
+        tx.connection().execute(&format!("DROP TABLE IF EXISTS {}", view.own_table(table)))?;
     }
     Ok(())
 }
 
 /// The same, but leaves its tables.
-fn disconnect(tx: &mut Transaction, view: &View) -> Result<()> {
+fn disconnect(tx: &mut WriteTransaction, view: &View) -> Result<()> {
     if !view.has_no_data() {
         withdraw(tx, view)?;
     }

@@ -6,7 +6,7 @@ use db::{Connection, Queryable, Results, params};
 
 use crate::catalog::View;
 use crate::error::{Error, Result};
-use crate::transaction::{Place, Transaction};
+use crate::transaction::{Caller, Place, ReadTransaction, WriteTransaction};
 
 /// Each with its column, unless it is on the view itself.
 #[derive(Default)]
@@ -33,8 +33,8 @@ impl Comments {
     }
 
     /// The statements that leave the view at `place` with these comments and no others.
-    fn changes(&self, tx: &mut Transaction, place: &Place) -> Result<Vec<String>> {
-        let connection = tx.connection;
+    fn changes(&self, tx: &mut ReadTransaction, place: &Place) -> Result<Vec<String>> {
+        let connection = tx.connection();
         let (present, name) =
             (tx.schema().description(connection, place)?, qualified(&[&place[0], &place[1], &place[2]]));
         let columns = present.columns.iter().map(|(column, _, comment)| (Some(column), comment));
@@ -49,18 +49,19 @@ impl Comments {
     }
 
     /// Makes them the only comments of a plain or a materialized view. It takes the write lock only if they differ.
-    pub fn put_on(&self, tx: &mut Transaction, place: &Place) -> Result<()> {
+    pub fn put_on(&self, tx: &mut Caller, place: &Place) -> Result<()> {
         if tx.reading(|tx| self.changes(tx, place))?.is_empty() {
             return Ok(());
         }
-        let write =
-            |tx: &mut Transaction| self.changes(tx, place)?.iter().try_for_each(|sql| run_comment(tx, sql).map(drop));
-        tx.exclusively(|tx| tx.all_or_nothing(write)).map_err(Error::without_position)
+        let write = |tx: &mut WriteTransaction| {
+            self.changes(tx, place)?.iter().try_for_each(|sql| run_comment(tx, sql).map(drop))
+        };
+        tx.exclusively(|tx| tx.for_statement(write)).map_err(Error::without_position)
     }
 }
 
 /// Runs a `COMMENT ON`, which changes no view's meaning and no listing but that of the comments.
-pub(super) fn run_comment<'s>(tx: &mut Transaction<'s>, sql: &str) -> Result<Results<'s>> {
+pub(super) fn run_comment<'s>(tx: &mut ReadTransaction<'_, 's>, sql: &str) -> Result<Results<'s>> {
     let results = tx.run_as_typed(sql)?;
     let mut schema = tx.schema().clone();
     schema.forget_descriptions(
@@ -73,23 +74,23 @@ pub(super) fn run_comment<'s>(tx: &mut Transaction<'s>, sql: &str) -> Result<Res
 }
 
 /// Creates the plain view that users read, with the comments of the view that it takes the place of. Gives its query.
-pub fn publish(tx: &mut Transaction, view: &View, previous: Option<&View>) -> Result<String> {
-    let comments = previous.map_or(Ok(Comments::default()), |previous| Comments::of(tx.connection, previous))?;
+pub fn publish(tx: &mut ReadTransaction, view: &View, previous: Option<&View>) -> Result<String> {
+    let comments = previous.map_or(Ok(Comments::default()), |previous| Comments::of(tx.connection(), previous))?;
     let query =
         if view.has_no_data() { super::no_data::failing_query(view)? } else { view.published_query(&*view.plan()?) };
     if let Some(renamed) = previous.filter(|previous| previous.name != view.name) {
-        tx.connection.execute(&format!("DROP VIEW IF EXISTS {}", renamed.sql_name()))?;
+        tx.connection().execute(&format!("DROP VIEW IF EXISTS {}", renamed.sql_name()))?;
     }
-    tx.connection.execute(&format!("CREATE OR REPLACE VIEW {} AS\n{query}", view.sql_name()))?;
+    tx.connection().execute(&format!("CREATE OR REPLACE VIEW {} AS\n{query}", view.sql_name()))?;
     for statement in comments.statements("VIEW", &view.sql_name(), &view.definition.columns) {
-        tx.connection.execute(&statement)?;
+        tx.connection().execute(&statement)?;
     }
     tx.caches().forget_relations();
     Ok(query)
 }
 
 /// `comment` is SQL: a string or NULL.
-pub fn comment_on(tx: &mut Transaction, view: &View, comment: &str) -> Result<()> {
+pub fn comment_on(tx: &mut ReadTransaction, view: &View, comment: &str) -> Result<()> {
     run_comment(tx, &format!("COMMENT ON VIEW {} IS {comment}", view.sql_name()))
         .map(drop)
         .map_err(Error::without_position)

@@ -19,7 +19,7 @@ use crate::error::{Error, Result};
 use crate::refresh::is_own_index;
 use crate::settings::{self, result_settings};
 use crate::source::{self, primary_key};
-use crate::transaction::{Transaction, locked, search_path_of};
+use crate::transaction::{AnyTransaction, ReadTransaction, locked, search_path_of};
 
 pub struct Compiled {
     pub definition: Definition,
@@ -101,36 +101,36 @@ pub fn query_for_today(view: &View) -> String {
 }
 
 /// The columns of a query as a subquery, which makes their names unique.
-fn columns_of_query(tx: &Transaction, query: &str, author: Author) -> Result<Vec<TableColumn>> {
+fn columns_of_query(tx: &ReadTransaction, query: &str, author: Author) -> Result<Vec<TableColumn>> {
     let subquery = format!("({query}\n)");
-    tx.connection.written_by(author, |connection| columns_of(connection, &subquery)).or_else(|error| {
+    tx.connection().written_by(author, |connection| columns_of(connection, &subquery)).or_else(|error| {
         // A PIVOT without an IN list has to read its table to know its columns.
         if !mentions_pivot(query) {
             return Err(error.into());
         }
         let no_rows = format!("FROM {subquery} LIMIT 0");
         let fields = tx
-            .connection
+            .connection()
             .written_by(author, |connection| connection.start(&no_rows)?.finish().map(|results| results.fields))?;
         Ok(fields.into_iter().map(TableColumn::from).collect())
     })
 }
 
 /// The session's search path, as a view in `home` stores it.
-pub(super) fn search_path_for(tx: &mut Transaction, home: &str) -> Result<Vec<(Option<String>, String)>> {
+pub(super) fn search_path_for(tx: &mut ReadTransaction, home: &str) -> Result<Vec<(Option<String>, String)>> {
     let places = tx.search_path()?.0.into_iter();
     Ok(places.map(|(catalog, schema)| (Some(catalog).filter(|catalog| catalog != home), schema)).collect())
 }
 
-pub fn compile_new(tx: &mut Transaction, sql: &str, create: &CreateView, home: &str) -> Result<Compiled> {
+pub fn compile_new(tx: &mut ReadTransaction, sql: &str, create: &CreateView, home: &str) -> Result<Compiled> {
     let typed = &sql[create.query.clone()];
     let inputs = inputs_of(tx, home, typed, true, None)?;
     let query = &inputs.runnable(typed);
     let locate = |error: DbError| match tx.in_transaction() {
         true => error,
-        false => tx.connection.as_user(|user| user.located(query, error)),
+        false => tx.connection().as_user(|user| user.located(query, error)),
     };
-    let described = tx.connection.as_user(|user| user.describe(query));
+    let described = tx.connection().as_user(|user| user.describe(query));
     // Such a PIVOT expands into several statements, which DuckDB declines to describe.
     let has_columns_from_data =
         mentions_pivot(query) && described.as_ref().is_err_and(|error| error.class == ErrorClass::InvalidInput);
@@ -176,7 +176,7 @@ pub fn compile_new(tx: &mut Transaction, sql: &str, create: &CreateView, home: &
         has_columns_from_data,
         options: create.options.clone(),
         delivery: delivery_for(tx, create, home)?,
-        settings: result_settings(tx.connection)?,
+        settings: result_settings(tx.link())?,
         search_path: search_path_for(tx, home)?,
         typed_in: home.to_owned(),
         inputs,
@@ -186,8 +186,8 @@ pub fn compile_new(tx: &mut Transaction, sql: &str, create: &CreateView, home: &
         reads_clock: false,
         constants: Vec::new(),
         stores_constants_in_rows: false,
-        unique_index: settings::UNIQUE_INDEX.get(tx.connection)? && create.name.qualifiers().is_empty(),
-        is_in_lake: database_type(tx.connection, home)?.is_some_and(|kind| kind == "ducklake"),
+        unique_index: settings::UNIQUE_INDEX.get(tx.link())? && create.name.qualifiers().is_empty(),
+        is_in_lake: database_type(tx.connection(), home)?.is_some_and(|kind| kind == "ducklake"),
         state_tables: Vec::new(),
         duckdb_version: library_version(),
         build_ms: 0.0,
@@ -196,7 +196,7 @@ pub fn compile_new(tx: &mut Transaction, sql: &str, create: &CreateView, home: &
 }
 
 /// Binds a view again, to the tables as they are now. It fails if the view is broken.
-pub fn recompile(tx: &mut Transaction, view: &View, unsupported: Option<Unsupported>) -> Result<Compiled> {
+pub fn recompile(tx: &mut ReadTransaction, view: &View, unsupported: Option<Unsupported>) -> Result<Compiled> {
     let (old, query) = (&view.definition, query_for_today(view));
     let mut inputs = inputs_of(tx, &view.home, &query, true, Some(&old.inputs))?;
     let is_new_and_temporary =
@@ -227,7 +227,7 @@ pub fn recompile(tx: &mut Transaction, view: &View, unsupported: Option<Unsuppor
 
 /// Completes a definition with its plan. With `unsupported`, the query itself is the plan.
 pub fn complete(
-    tx: &mut Transaction,
+    tx: &mut ReadTransaction,
     mut definition: Definition,
     unsupported: Option<Unsupported>,
 ) -> Result<Compiled> {
@@ -308,14 +308,14 @@ pub fn complete(
 /// A generated column changes without a write if it, or one that it may read, calls the clock or the like.
 /// Our statements would also miss a macro that it calls in place of a built-in function.
 fn unstable_column(
-    tx: &mut Transaction,
+    tx: &mut ReadTransaction,
     table: &ObjectName,
     home: &str,
     source: usize,
     query: &Relation,
 ) -> Result<Option<Unsupported>> {
-    let connection = tx.connection;
-    let generated: Vec<(String, String)> = tx.connection.all(
+    let connection = tx.connection();
+    let generated: Vec<(String, String)> = tx.connection().all(
         "SELECT column_name, generation_expression FROM duckdb_columns()
          WHERE database_name = $1 AND schema_name = $2 AND table_name = $3 AND is_generated",
         &params![table.catalog(home), &table.schema, &table.name],
@@ -333,7 +333,7 @@ fn unstable_column(
         .map(|(column, _)| Unsupported(format!("the generated column {column} of {table} can change without a write"))))
 }
 
-fn plan_of_operators(tx: &mut Transaction, definition: &Definition, binder: &Binder) -> Result<Planned> {
+fn plan_of_operators(tx: &mut ReadTransaction, definition: &Definition, binder: &Binder) -> Result<Planned> {
     let Definition { query, inputs, .. } = definition;
     if let Some(reason) = past_limit(definition.columns.len(), MOST_COLUMNS, "columns") {
         return Ok(Err(Unsupported(reason)));
@@ -388,7 +388,8 @@ fn plan_of_operators(tx: &mut Transaction, definition: &Definition, binder: &Bin
             return Ok(Err(unsupported));
         }
     }
-    let keys = bound.sources.iter().map(|table| primary_key(tx.connection, &inputs.home, &inputs.tables[*table].name));
+    let keys =
+        bound.sources.iter().map(|table| primary_key(tx.connection(), &inputs.home, &inputs.tables[*table].name));
     let keys = keys.collect::<std::result::Result<Vec<Vec<String>>, _>>()?;
     let outputs: Vec<(String, Column)> = definition.columns.iter().cloned().zip(bound.outputs).collect();
     let mut sources = Vec::new();

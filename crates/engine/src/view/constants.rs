@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::refresh::PendingChanges;
 use crate::sink::check_unique;
 use crate::source::instant;
-use crate::transaction::Transaction;
+use crate::transaction::{AnyTransaction, ReadTransaction, WriteTransaction};
 
 /// The view that has an inherited column as a constant, if it still does.
 fn owner<'c>(catalog: &'c Catalog, view: &View, inherited: &Inherited) -> Option<&'c Arc<View>> {
@@ -27,7 +27,7 @@ fn owner<'c>(catalog: &'c Catalog, view: &View, inherited: &Inherited) -> Option
 }
 
 /// Why a view must be built again, if a column that it takes to be constant no longer is.
-pub fn lost_constant(tx: &mut Transaction, view: &View) -> Result<Option<String>> {
+pub fn lost_constant(tx: &mut ReadTransaction, view: &View) -> Result<Option<String>> {
     if view.definition.sources.iter().all(|source| source.inherited.is_empty()) {
         return Ok(None);
     }
@@ -37,7 +37,7 @@ pub fn lost_constant(tx: &mut Transaction, view: &View) -> Result<Option<String>
 }
 
 /// A query for the values that a view's constants should have now.
-fn present_values(tx: &mut Transaction, view: &View, changes: &PendingChanges) -> Result<String> {
+fn present_values(tx: &mut ReadTransaction, view: &View, changes: &PendingChanges) -> Result<String> {
     let (plan, catalog) = (view.plan()?, tx.catalog()?);
     // DuckDB allows no subquery in a lambda or in TRY, so each owner's one row is joined.
     let read = Scalar::columns_of(plan.constants.values.iter().map(|(_, value)| value));
@@ -58,13 +58,13 @@ fn present_values(tx: &mut Transaction, view: &View, changes: &PendingChanges) -
 }
 
 /// For a view that is being built.
-pub fn load_constants(tx: &mut Transaction, view: &View, changes: &PendingChanges) -> Result<()> {
+pub fn load_constants(tx: &mut ReadTransaction, view: &View, changes: &PendingChanges) -> Result<()> {
     if view.definition.constants.is_empty() {
         return Ok(());
     }
     let create =
         format!("CREATE OR REPLACE TABLE {} AS {}", view.constants_table(), present_values(tx, view, changes)?);
-    tx.as_defined(&view.definition, false, |tx| Ok(tx.connection.execute(&create).map(drop)?))
+    tx.as_defined(&view.definition, false, |tx| Ok(tx.connection().execute(&create).map(drop)?))
 }
 
 /// New values for some of a view's constants.
@@ -76,7 +76,7 @@ pub struct NewValues {
 
 impl NewValues {
     /// `None` if the stored values are right.
-    pub fn of(tx: &mut Transaction, view: &View, changes: &PendingChanges) -> Result<Option<Self>> {
+    pub fn of(tx: &mut ReadTransaction, view: &View, changes: &PendingChanges) -> Result<Option<Self>> {
         let constants = &view.definition.constants;
         let is_owed = tx.catalog()?.note(view, Note::ConstantsOwed).is_some();
         if constants.is_empty() || !(is_owed || view.plan()?.constants.reads_clock()) {
@@ -91,25 +91,25 @@ impl NewValues {
             view.constants_table()
         );
         let (differ, had_null): (Vec<bool>, bool) =
-            tx.as_defined(&view.definition, false, |tx| Ok(tx.connection.one(&compare, &[])?))?;
+            tx.as_defined(&view.definition, false, |tx| Ok(tx.connection().one(&compare, &[])?))?;
         let names: Vec<String> =
             constants.iter().zip(differ).filter(|(_, differs)| *differs).map(|(name, _)| name.clone()).collect();
         Ok((!names.is_empty()).then_some(Self { query, names, had_null }))
     }
 
-    pub fn store(&self, tx: &mut Transaction, view: &View) -> Result<()> {
+    pub fn store(&self, tx: &mut ReadTransaction, view: &View) -> Result<()> {
         // DuckDB skips an update to a value that compares equal.
         let table = view.constants_table();
-        tx.connection.execute(&format!("DELETE FROM {table}"))?;
+        tx.connection().execute(&format!("DELETE FROM {table}"))?;
         let insert = format!("INSERT INTO {table} {}", self.query);
-        tx.as_defined(&view.definition, false, |tx| Ok(tx.connection.execute(&insert).map(drop)?))
+        tx.as_defined(&view.definition, false, |tx| Ok(tx.connection().execute(&insert).map(drop)?))
     }
 
     /// For when the view's rows are up to date.
-    pub fn finish(&self, tx: &mut Transaction, view: &View) -> Result<()> {
+    pub fn finish(&self, tx: &mut WriteTransaction, view: &View) -> Result<()> {
         // A unique index lets rows repeat while one of its columns is NULL.
         if self.had_null {
-            let scope = Scope::plain(tx.connection);
+            let scope = Scope::plain(tx.connection());
             check_unique(tx.catalog()?, &scope, view, None)?;
         }
         let is_new = |name: &&String| self.names.iter().any(|own| own.eq_ignore_ascii_case(name));
@@ -124,13 +124,13 @@ impl NewValues {
     }
 }
 
-fn readers_of(tx: &mut Transaction, view: &View) -> Result<Vec<Arc<View>>> {
+fn readers_of(tx: &mut ReadTransaction, view: &View) -> Result<Vec<Arc<View>>> {
     let catalog = tx.catalog()?;
     Ok(catalog.table(&view.home, &view.name).map(|log| catalog.readers(log)).unwrap_or_default())
 }
 
 /// Has the views that pass on some of a view's constants take their values again.
-pub fn owe_constants(tx: &mut Transaction, view: &View, is_new: impl Fn(&String) -> bool) -> Result<()> {
+pub fn owe_constants(tx: &mut WriteTransaction, view: &View, is_new: impl Fn(&String) -> bool) -> Result<()> {
     for reader in readers_of(tx, view)? {
         let uses = reader.definition.sources.iter().filter(|used| view.is_at(&reader.home, &used.name));
         if let Some(name) = uses.flat_map(|used| &used.inherited).find(|name| is_new(name)) {

@@ -22,7 +22,7 @@ use crate::error::{Error, Result};
 use crate::refresh::{owe_deliveries, refresh_sql};
 use crate::settings::{self, Mode};
 use crate::sink;
-use crate::transaction::Transaction;
+use crate::transaction::{ReadTransaction, WriteTransaction, Writer};
 
 /// A view that was created or replaced.
 pub struct Defined {
@@ -33,11 +33,11 @@ pub struct Defined {
 
 /// `refresh` brings the view that is replaced up to date, if the new one can keep some of its state.
 pub fn define_view(
-    tx: &mut Transaction,
+    tx: &mut Writer,
     sql: &str,
     create: &CreateView,
     if_exists: IfExists,
-    refresh: fn(&mut Transaction, &Arc<View>) -> Result<()>,
+    refresh: fn(&mut Writer, &Arc<View>) -> Result<()>,
 ) -> Result<Option<Defined>> {
     let place = tx.place_for_new(&create.name)?;
     let (home, name) = (&place[0], ObjectName::at(&place[0], &place));
@@ -81,12 +81,13 @@ pub fn define_view(
             draft.definition.named_query()
         };
         let create = format!("CREATE OR REPLACE VIEW {} AS {query}", draft.sql_name());
-        tx.connection.as_user(|user| user.execute(&create))?;
+        tx.connection().as_user(|user| user.execute(&create))?;
         tx.caches().forget_relations();
-        return create_sink_if_missing(tx, &draft, &draft.sql_name())
+        return tx
+            .atomically(|tx| create_sink_if_missing(tx, &draft, &draft.sql_name()))
             .map(|()| Some(Defined { view: Arc::new(draft), reason: None }));
     }
-    let finish = |tx: &mut Transaction, view: &View, _: &Done| {
+    let finish = |tx: &mut WriteTransaction, view: &View, _: &Done| {
         owe_deliveries(tx, view)?;
         Ok(tx.store()?.set_schedule(view, schedule.clone())?)
     };
@@ -131,10 +132,10 @@ pub fn define_view(
     write_compiled_sql(tx, &view).map(|()| Some(Defined { view, reason }))
 }
 
-fn reason_to_build(tx: &mut Transaction, old: &View, new: &View) -> Result<String> {
+fn reason_to_build(tx: &mut ReadTransaction, old: &View, new: &View) -> Result<String> {
     let (before, after) = (&old.definition, &new.definition);
     Ok(match () {
-        _ if settings::REFRESH_MODE.get(tx.connection)? == Mode::Full => "a full refresh was asked for".to_owned(),
+        _ if settings::REFRESH_MODE.get(tx.link())? == Mode::Full => "a full refresh was asked for".to_owned(),
         _ if normalise(&before.query) != normalise(&after.query) => "its query changed".to_owned(),
         _ if before.options != after.options => "its options changed".to_owned(),
         _ if before.settings != after.settings => "a setting that its results depend on changed".to_owned(),
@@ -146,12 +147,12 @@ fn reason_to_build(tx: &mut Transaction, old: &View, new: &View) -> Result<Strin
 
 /// What a new view can take from the one that it replaces, which is refreshed for that.
 fn reuse_of(
-    tx: &mut Transaction,
+    tx: &mut Writer,
     old: &Arc<View>,
     Compiled { definition, plan, .. }: &mut Compiled,
-    refresh: fn(&mut Transaction, &Arc<View>) -> Result<()>,
+    refresh: fn(&mut Writer, &Arc<View>) -> Result<()>,
 ) -> Result<Option<Reuse>> {
-    if settings::REFRESH_MODE.get(tx.connection)? == Mode::Full || diagnose(tx, old)?.is_some() {
+    if settings::REFRESH_MODE.get(tx.link())? == Mode::Full || diagnose(tx, old)?.is_some() {
         return Ok(None);
     }
     let Some(reuse) = Reuse::of(old, definition, plan)? else { return Ok(None) };
@@ -175,7 +176,7 @@ pub(super) fn refuse_reserved(name: &str) -> Result<()> {
 
 /// A view that needs another column has its table copied anew. Only a checkpoint lets the next copy use the old one's
 /// blocks, and without it the file would grow by a copy for each such view.
-fn free_replaced_copies(tx: &mut Transaction, before: &[TrackedTable]) -> Result<()> {
+fn free_replaced_copies(tx: &mut ReadTransaction, before: &[TrackedTable]) -> Result<()> {
     const LARGE_TABLE: u64 = 100_000;
     let catalog = tx.catalog()?;
     let was_copied = |old: &&TrackedTable| {
@@ -184,21 +185,21 @@ fn free_replaced_copies(tx: &mut Transaction, before: &[TrackedTable]) -> Result
     };
     if let Some(table) = before.iter().find(was_copied).filter(|_| !tx.in_transaction()) {
         // Another session's transaction can stand in its way, which costs only space.
-        tx.connection.execute(&format!("CHECKPOINT {}", identifier(&table.home))).ok();
+        tx.connection().execute(&format!("CHECKPOINT {}", identifier(&table.home))).ok();
     }
     Ok(())
 }
 
 /// A view that is being renamed gives up its own key.
-pub fn free_key(tx: &mut Transaction, home: &str, name: &ObjectName, renamed: Option<&View>) -> Result<String> {
+pub fn free_key(tx: &mut ReadTransaction, home: &str, name: &ObjectName, renamed: Option<&View>) -> Result<String> {
     let others = tx.catalog()?.views.iter().filter(|view| renamed.is_none_or(|renamed| !view.is(renamed)));
     let views: Vec<&Arc<View>> = others.collect();
     let wanted = if name.schema == "main" { name.name.clone() } else { format!("{}_{}", name.schema, name.name) };
     Ok(unique_name(&wanted, |key| views.iter().any(|view| view.home == home && view.key.eq_ignore_ascii_case(key))))
 }
 
-fn write_compiled_sql(tx: &mut Transaction, view: &View) -> Result<()> {
-    let folder = std::path::PathBuf::from(settings::FILES_PATH.get(tx.connection)?);
+fn write_compiled_sql(tx: &mut ReadTransaction, view: &View) -> Result<()> {
+    let folder = std::path::PathBuf::from(settings::FILES_PATH.get(tx.link())?);
     if !folder.as_os_str().is_empty() {
         let stem: String = view.key.chars().map(|c| if c.is_alphanumeric() { c } else { '_' }).collect();
         let (path, program) =

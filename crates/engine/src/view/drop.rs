@@ -11,17 +11,17 @@ use super::graph::with_dependants;
 use crate::capture::{remove_trigger, shrink};
 use crate::catalog::View;
 use crate::error::{Error, Result};
-use crate::transaction::Transaction;
+use crate::transaction::{WriteTransaction, Writer};
 use crate::{settings, sink};
 
 /// Gives the names of the views that were dropped.
-pub fn drop_view(tx: &mut Transaction, view: &Arc<View>, cascade: bool) -> Result<Vec<String>> {
+pub fn drop_view(tx: &mut Writer, view: &Arc<View>, cascade: bool) -> Result<Vec<String>> {
     if is_displaced(tx, view)? && !cascade {
         tx.atomically(|tx| drop_alone(tx, view, &format!("{} is a table now", view.name)))?;
         tx.note(format!("the table {} stays", view.name));
         return Ok(vec![tx.display(view)]);
     }
-    if !cascade && !settings::PROTECT_VIEWS.get(tx.connection)? {
+    if !cascade && !settings::PROTECT_VIEWS.get(tx.link())? {
         tx.atomically(|tx| drop_alone(tx, view, &format!("the materialized view {} was dropped", view.name)))?;
         return Ok(vec![tx.display(view)]);
     }
@@ -38,7 +38,7 @@ pub fn drop_view(tx: &mut Transaction, view: &Arc<View>, cascade: bool) -> Resul
 }
 
 /// The views that read it will read whatever has its name when they are next refreshed.
-pub fn drop_alone(tx: &mut Transaction, view: &Arc<View>, reason: &str) -> Result<()> {
+pub fn drop_alone(tx: &mut WriteTransaction, view: &Arc<View>, reason: &str) -> Result<()> {
     for dependant in tx.catalog()?.dependants(view).iter().filter(|dependant| dependant.home == view.home) {
         tx.store()?.mark_for_rebuild(dependant, reason)?;
     }
@@ -49,7 +49,7 @@ pub fn drop_alone(tx: &mut Transaction, view: &Arc<View>, reason: &str) -> Resul
 }
 
 /// `views` are in dependency order, and include all their dependants.
-pub fn drop_views(tx: &mut Transaction, views: &[Arc<View>]) -> Result<()> {
+pub fn drop_views(tx: &mut WriteTransaction, views: &[Arc<View>]) -> Result<()> {
     let mut left_behind = Vec::new();
     for view in views.iter().rev() {
         left_behind.extend(tx.catalog()?.followed_by(&view.id()));
@@ -59,7 +59,7 @@ pub fn drop_views(tx: &mut Transaction, views: &[Arc<View>]) -> Result<()> {
         demolish(tx, view)?;
         tx.caches().forget_relations();
         if let Some((_, false)) = tx.resolve(&Name(view.place().to_vec()))? {
-            tx.connection.execute(&format!("DROP VIEW {}", view.sql_name()))?;
+            tx.connection().execute(&format!("DROP VIEW {}", view.sql_name()))?;
         }
         tx.catalog()?.triggers_on(view).iter().try_for_each(|trigger| remove_trigger(tx, trigger))?;
         tx.store()?.remove_view(view)?;

@@ -14,7 +14,7 @@ use crate::catalog::{Id, Note, TrackedTable, View, database_type};
 use crate::error::Result;
 use crate::settings::Cascade;
 use crate::source::{self, Pending, Staleness};
-use crate::transaction::{Transaction, TransactionStatus};
+use crate::transaction::{ReadTransaction, TransactionStatus};
 
 /// For how long a program's queries go by one look at files, lakes and other databases.
 const OUTSIDE_SOURCES_TRUSTED: Duration = Duration::from_secs(1);
@@ -54,7 +54,7 @@ impl Freshness {
 }
 
 /// For each view, also how many changes it has pending. A view is no fresher than those that it reads.
-pub fn freshness(tx: &mut Transaction, views: &[Arc<View>]) -> Result<Vec<(Freshness, u64)>> {
+pub fn freshness(tx: &mut ReadTransaction, views: &[Arc<View>]) -> Result<Vec<(Freshness, u64)>> {
     let (mut known, all) = (HashMap::<Id, (Freshness, u64)>::new(), cascading(tx, views.to_vec(), Cascade::Upstream)?);
     count_open_batches(tx, &all)?;
     for view in all {
@@ -76,7 +76,7 @@ pub fn freshness(tx: &mut Transaction, views: &[Arc<View>]) -> Result<Vec<(Fresh
 }
 
 /// In few statements, which saves each view its own.
-fn count_open_batches(tx: &mut Transaction, views: &[Arc<View>]) -> Result<()> {
+fn count_open_batches(tx: &mut ReadTransaction, views: &[Arc<View>]) -> Result<()> {
     let (keys, mut sound): (HashSet<Id>, _) = (views.iter().map(|view| view.id()).collect(), Vec::new());
     let is_read =
         |table: &&TrackedTable| table.cursors.keys().any(|key| keys.contains(&(table.home.clone(), key.clone())));
@@ -86,7 +86,7 @@ fn count_open_batches(tx: &mut Transaction, views: &[Arc<View>]) -> Result<()> {
     Ok(tx.tracker()?.count_open_batches(&sound)?)
 }
 
-pub fn own_freshness(tx: &mut Transaction, view: &View) -> Result<(Freshness, u64)> {
+pub fn own_freshness(tx: &mut ReadTransaction, view: &View) -> Result<(Freshness, u64)> {
     if let Some(reason) = diagnose(tx, view)? {
         let is_broken = is_displaced(tx, view)? || recompile(tx, view, None).is_err();
         return Ok((if is_broken { Freshness::Broken(reason) } else { Freshness::Stale(Some(reason)) }, 0));
@@ -120,7 +120,7 @@ pub fn own_freshness(tx: &mut Transaction, view: &View) -> Result<(Freshness, u6
 
 /// Tells of each view that a query names, and that is known to be behind: by a notice if there is an audience, and
 /// else by a warning.
-pub fn warn_of_stale_views(tx: &mut Transaction, sql: &str) -> Result<()> {
+pub fn warn_of_stale_views(tx: &mut ReadTransaction, sql: &str) -> Result<()> {
     if tx.status() == TransactionStatus::Failed || tx.catalog()?.views.is_empty() {
         return Ok(());
     }
@@ -129,7 +129,7 @@ pub fn warn_of_stale_views(tx: &mut Transaction, sql: &str) -> Result<()> {
     let mut views: Vec<Arc<View>> = tx.catalog()?.views.iter().filter(is_named).cloned().collect();
     // A mere query attaches nothing.
     views.retain(|view| {
-        catalogs_of(view).all(|catalog| database_type(tx.connection, catalog).is_ok_and(|kind| kind.is_some()))
+        catalogs_of(view).all(|catalog| database_type(tx.connection(), catalog).is_ok_and(|kind| kind.is_some()))
     });
     if tx.client.has_audience {
         for (view, found) in views.iter().zip(freshness(tx, &views)?) {
@@ -154,7 +154,7 @@ fn complaint((freshness, pending): (Freshness, u64)) -> Option<String> {
 }
 
 /// A program may run thousands of small queries between two writes, and only the first of them checks the view.
-fn remembered_complaint(tx: &mut Transaction, view: &Arc<View>) -> Result<Option<String>> {
+fn remembered_complaint(tx: &mut ReadTransaction, view: &Arc<View>) -> Result<Option<String>> {
     let versions = [tx.catalog()?.revision, tx.caches().schema_version];
     let holds = |known: &&Staleness| known.versions == versions && known.expires.is_none_or(|end| Instant::now() < end);
     if let Some(known) = tx.caches().findings.tables.staleness.get(&view.id()).filter(holds) {
@@ -171,7 +171,7 @@ fn remembered_complaint(tx: &mut Transaction, view: &Arc<View>) -> Result<Option
 
 /// Why a view that was just refreshed is still stale, if it is. `caught_up` are the views that are known to be
 /// fresh, or were refreshed with it, and gains those that turn out to be fresh.
-pub fn stale_upstream(tx: &mut Transaction, view: &View, caught_up: &mut Vec<Id>) -> Result<Option<String>> {
+pub fn stale_upstream(tx: &mut ReadTransaction, view: &View, caught_up: &mut Vec<Id>) -> Result<Option<String>> {
     for other in tx.catalog()?.feeding(view) {
         if caught_up.contains(&other.id()) {
             continue;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::catalog::{Catalog, Id, View};
 use crate::error::{Error, Result};
 use crate::settings::Cascade;
-use crate::transaction::Transaction;
+use crate::transaction::ReadTransaction;
 
 /// `start`, and all that can be reached from there by `next`.
 fn closure(start: Vec<Arc<View>>, next: impl Fn(&View) -> Vec<Arc<View>>) -> Vec<Arc<View>> {
@@ -37,7 +37,7 @@ pub fn in_order(catalog: &Catalog, views: Vec<Arc<View>>) -> Vec<Arc<View>> {
 }
 
 /// The views that a refresh of `views` takes in, in order.
-pub fn cascading(tx: &mut Transaction, mut views: Vec<Arc<View>>, cascade: Cascade) -> Result<Vec<Arc<View>>> {
+pub fn cascading(tx: &mut ReadTransaction, mut views: Vec<Arc<View>>, cascade: Cascade) -> Result<Vec<Arc<View>>> {
     let catalog = tx.catalog()?;
     let named = views.clone();
     if matches!(cascade, Cascade::Upstream | Cascade::Both) {
@@ -50,13 +50,13 @@ pub fn cascading(tx: &mut Transaction, mut views: Vec<Arc<View>>, cascade: Casca
 }
 
 /// The views, and those that cannot do without them.
-pub fn with_dependants(tx: &mut Transaction, views: Vec<Arc<View>>) -> Result<Vec<Arc<View>>> {
+pub fn with_dependants(tx: &mut ReadTransaction, views: Vec<Arc<View>>) -> Result<Vec<Arc<View>>> {
     let catalog = tx.catalog()?;
     Ok(in_order(catalog, closure(views, |view| catalog.dependants(view))))
 }
 
 /// `draft` is about to be created, or to replace the view of its name.
-pub fn refuse_cycle(tx: &mut Transaction, draft: &View) -> Result<()> {
+pub fn refuse_cycle(tx: &mut ReadTransaction, draft: &View) -> Result<()> {
     let catalog = tx.catalog()?;
     let upstream =
         closure(catalog.feeding(draft), |view| if view.is(draft) { Vec::new() } else { catalog.feeding(view) });

@@ -12,7 +12,7 @@ use super::user_index::{build_user_indexes, drop_stored_index};
 use crate::catalog::{Note, View};
 use crate::database::CHECKPOINTED;
 use crate::error::Result;
-use crate::transaction::Transaction;
+use crate::transaction::{ReadTransaction, WriteTransaction, Writer};
 
 /// The stored names of the group keys, if the view is one that gets a unique index on them.
 fn indexed_keys<'a>(view: &View, plan: &'a Plan) -> Option<Vec<&'a str>> {
@@ -28,7 +28,7 @@ fn may_have_index(view: &View) -> bool {
     definition.unique_index && !definition.is_in_lake && is_grouped && view.name.schema == "main"
 }
 
-fn has_index(tx: &mut Transaction, view: &View) -> Result<bool> {
+fn has_index(tx: &mut ReadTransaction, view: &View) -> Result<bool> {
     Ok(may_have_index(view) || tx.catalog()?.note(view, Note::UserIndexes).is_some())
 }
 
@@ -37,12 +37,12 @@ fn key_index_name(view: &View, plan: &Plan) -> String {
 }
 
 /// For the stages whose tables were just made.
-pub fn create_indexes(tx: &mut Transaction, view: &View, is_new: impl Fn(SharedId) -> bool) -> Result<()> {
+pub fn create_indexes(tx: &mut WriteTransaction, view: &View, is_new: impl Fn(SharedId) -> bool) -> Result<()> {
     let plan = view.plan()?;
     let data = plan.data_stage().id;
     if let Some(keys) = indexed_keys(view, &plan).filter(|_| is_new(data)) {
         let (index, table) = (identifier(&key_index_name(view, &plan)), view.state_table(&plan, data));
-        tx.connection.execute(&format!("CREATE UNIQUE INDEX {index} ON {table} ({})", list(keys, identifier)))?;
+        tx.connection().execute(&format!("CREATE UNIQUE INDEX {index} ON {table} ({})", list(keys, identifier)))?;
     }
     if is_new(plan.root().id) {
         build_user_indexes(tx, view)?;
@@ -51,14 +51,14 @@ pub fn create_indexes(tx: &mut Transaction, view: &View, is_new: impl Fn(SharedI
 }
 
 /// DuckDB renames no table that has one.
-pub fn drop_indexes(tx: &mut Transaction, view: &View) -> Result<()> {
+pub fn drop_indexes(tx: &mut ReadTransaction, view: &View) -> Result<()> {
     let index = qualified(&[&view.home, "main", &key_index_name(view, &*view.plan()?)]);
-    tx.connection.execute(&format!("DROP INDEX IF EXISTS {index}"))?;
+    tx.connection().execute(&format!("DROP INDEX IF EXISTS {index}"))?;
     tx.catalog()?.user_indexes(view)?.iter().try_for_each(|index| drop_stored_index(tx, view, index))
 }
 
 /// Due in every transaction that writes the view's state.
-pub fn note_index_change(tx: &mut Transaction, view: &View) -> Result<()> {
+pub fn note_index_change(tx: &mut Writer, view: &View) -> Result<()> {
     if !has_index(tx, view)? {
         return Ok(());
     }
@@ -68,7 +68,7 @@ pub fn note_index_change(tx: &mut Transaction, view: &View) -> Result<()> {
 }
 
 /// Builds a view's indexes again, unless they are known to agree with its tables.
-pub fn mend_index(tx: &mut Transaction, view: &View) -> Result<()> {
+pub fn mend_index(tx: &mut Writer, view: &View) -> Result<()> {
     let opening = tx.database.opening.clone();
     let is_sound = tx.catalog()?.note(view, Note::Index).is_some_and(|note| [CHECKPOINTED, &opening].contains(&note));
     if is_sound || !has_index(tx, view)? {
@@ -81,7 +81,7 @@ pub fn mend_index(tx: &mut Transaction, view: &View) -> Result<()> {
         indexed.extend(tx.catalog()?.note(view, Note::UserIndexes).map(|_| plan.root().id));
         indexed.dedup();
         for table in indexed.iter().map(|stage| view.state_table(&plan, *stage)) {
-            tx.connection.execute(&format!("CREATE OR REPLACE TABLE {table} AS FROM {table}"))?;
+            tx.connection().execute(&format!("CREATE OR REPLACE TABLE {table} AS FROM {table}"))?;
         }
         create_indexes(tx, view, |stage| indexed.contains(&stage))
     })

@@ -7,17 +7,17 @@ use compiler::syntax::{Scan, ScanKind, scans, tokens};
 use crate::bind::{FileScan, Inputs, ObjectName, Pin, StandsFor, TableCopy, columns_of};
 use crate::catalog::{anchored, database_type};
 use crate::error::Result;
-use crate::transaction::Transaction;
+use crate::transaction::ReadTransaction;
 
 /// `before` are the inputs of a view that exists, whose relative paths keep their meaning.
 pub fn inputs_of(
-    tx: &mut Transaction,
+    tx: &mut ReadTransaction,
     home: &str,
     query: &str,
     routines: bool,
     before: Option<&Inputs>,
 ) -> Result<Inputs> {
-    let connection = tx.connection;
+    let connection = tx.connection();
     let views = tx.catalog()?.views.clone();
     let is_materialized =
         |place: &[String; 3]| views.iter().any(|view| view.is_at(&place[0], &ObjectName::at(&place[0], place)));
@@ -42,7 +42,7 @@ pub fn inputs_of(
 
 /// `None` if it does not bind, which is for the query to report if it matters.
 fn stand_in(
-    tx: &mut Transaction,
+    tx: &mut ReadTransaction,
     scan: &Scan,
     inputs: &mut Inputs,
     before: Option<&Inputs>,
@@ -57,15 +57,15 @@ fn stand_in(
             };
             // Made absolute, a path would get past that setting, or take a folder above it for a hive partition.
             let start = inputs.base.clone().or_else(|| std::env::current_dir().ok()).unwrap_or_default();
-            let is_searched = before.is_none() && !tx.connection.setting("file_search_path")?.is_empty();
+            let is_searched = before.is_none() && !tx.link().setting("file_search_path")?.is_empty();
             if files.has_relative_pattern() && (is_searched || start.to_string_lossy().contains('=')) {
                 return Ok(None);
             }
             if files.has_relative_pattern() && inputs.directory.is_none() {
-                inputs.directory = Some(anchored(tx.connection, ".", &inputs.home)?);
+                inputs.directory = Some(anchored(tx.connection(), ".", &inputs.home)?);
                 inputs.base = std::env::current_dir().ok().or(Some(PathBuf::new()));
             }
-            let Ok(mut columns) = columns_of(tx.connection, &files.call(inputs.base.as_deref())) else {
+            let Ok(mut columns) = columns_of(tx.connection(), &files.call(inputs.base.as_deref())) else {
                 return Ok(None);
             };
             files.settle_columns(&mut columns, wants_filename);
@@ -79,11 +79,11 @@ fn stand_in(
                     None => return Ok(None),
                 },
             };
-            let has_history = database_type(tx.connection, table.catalog(&inputs.home))?
+            let has_history = database_type(tx.connection(), table.catalog(&inputs.home))?
                 .is_some_and(|kind| !["duckdb", "sqlite", "postgres", "mysql"].contains(&&*kind));
             let (pin, sql) = (Pin { unit: unit.clone(), value: value.clone(), has_history }, table.sql(&inputs.home));
             let rows = if has_history { format!("{sql} {}", pin.clause()) } else { sql };
-            let columns = columns_of(tx.connection, &rows).ok().filter(|_| inputs.table(&table).is_some());
+            let columns = columns_of(tx.connection(), &rows).ok().filter(|_| inputs.table(&table).is_some());
             let Some(columns) = columns else { return Ok(None) };
             (columns, StandsFor::Pinned(table, pin))
         }

@@ -12,7 +12,7 @@ use super::comments::publish;
 use crate::capture::shrink;
 use crate::catalog::{Delivery, NO_DATA, View};
 use crate::error::{Error, Result};
-use crate::transaction::Transaction;
+use crate::transaction::Writer;
 
 /// A query with the view's columns that fails, also in other clients, and whatever is asked of it.
 pub(super) fn failing_query(view: &View) -> Result<String> {
@@ -24,7 +24,7 @@ pub(super) fn failing_query(view: &View) -> Result<String> {
 }
 
 /// Stores `draft` without rows, in the place of the view of its key if there is one. A new plan comes with its `label`.
-pub fn leave_without_data(tx: &mut Transaction, draft: &View, label: Option<&Label>) -> Result<Arc<View>> {
+pub fn leave_without_data(tx: &mut Writer, draft: &View, label: Option<&Label>) -> Result<Arc<View>> {
     let previous = tx.catalog()?.current(draft);
     if let Some(previous) = &previous {
         refuse_if_displaced(tx, previous)?;
@@ -49,7 +49,7 @@ pub fn leave_without_data(tx: &mut Transaction, draft: &View, label: Option<&Lab
         let query = publish(tx, &view, previous.as_deref())?;
         let labels =
             label.map_or_else(|| vec![("published_query", (&query).into())], |label| label_columns(label, &query));
-        tx.note_change(&view.id(), false);
+        tx.note_change(&view.id());
         tx.note_outdated(|other| other.is(&view) || other.reads(&view))?;
         tx.findings().audited.remove(&view.id());
         let view = tx.store()?.save_view(view, &labels)?;

@@ -13,7 +13,7 @@ use crate::connector::parse_address;
 use crate::error::{Error, Result};
 use crate::settings::{self, Cascade, CastMode};
 use crate::sink::parse_cast_mode;
-use crate::transaction::Transaction;
+use crate::transaction::{Caller, ReadTransaction};
 
 pub const KNOWN_OPTIONS: [&str; 6] =
     ["change_feed", "change_feed_rows", "publish", "publish_table", "cast_mode", "append_only"];
@@ -55,14 +55,12 @@ pub fn first_by_cron(Quoted { text, position }: &Quoted, now: Time) -> Result<Ti
 }
 
 /// The schedule that `timing` asks for. A view keeps its turn if that is the one that it has.
-pub fn schedule_for(tx: &mut Transaction, timing: Option<&Timing>, view: &View) -> Result<Schedule> {
+pub fn schedule_for(tx: &mut ReadTransaction, timing: Option<&Timing>, view: &View) -> Result<Schedule> {
     let before = if tx.catalog()?.current(view).is_some() { tx.store()?.schedule(view)? } else { Schedule::default() };
     let (mut interval, mut cron, mut on) = (None, None, None);
     match timing {
         Some(Timing::Every(given)) => interval = Some(seconds_in(tx, given)?),
-        Some(Timing::Cron(given)) => {
-            cron = first_by_cron(given, now(tx.connection)).map(|_| Some(given.text.clone()))?
-        }
+        Some(Timing::Cron(given)) => cron = first_by_cron(given, now(tx.link())).map(|_| Some(given.text.clone()))?,
         Some(Timing::On(occasion)) => on = Some(*occasion),
         None => {}
     }
@@ -71,12 +69,12 @@ pub fn schedule_for(tx: &mut Transaction, timing: Option<&Timing>, view: &View) 
     }
     Ok(match (interval, &cron, on) == (before.interval, &before.cron, before.on) {
         true => before,
-        false => Schedule { interval, cron, on, ..before }.starting(now(tx.connection)),
+        false => Schedule { interval, cron, on, ..before }.starting(now(tx.link())),
     })
 }
 
 /// A transaction writes one database, and hears of no change elsewhere.
-fn check_on_commit(tx: &mut Transaction, view: &View) -> Result<()> {
+fn check_on_commit(tx: &mut ReadTransaction, view: &View) -> Result<()> {
     let upstream = tx.catalog()?.feeding(view);
     let upstream = cascading(tx, upstream, Cascade::Upstream)?;
     let catalog = tx.catalog()?;
@@ -91,8 +89,8 @@ fn check_on_commit(tx: &mut Transaction, view: &View) -> Result<()> {
         .with_hint("use REFRESH ON CHANGE"))
 }
 
-fn seconds_in(tx: &Transaction, Quoted { text, position }: &Quoted) -> Result<i64> {
-    let fault = match tx.connection.one::<Option<f64>>("SELECT epoch(TRY_CAST($1 AS INTERVAL))", &params![text])? {
+fn seconds_in(tx: &ReadTransaction, Quoted { text, position }: &Quoted) -> Result<i64> {
+    let fault = match tx.connection().one::<Option<f64>>("SELECT epoch(TRY_CAST($1 AS INTERVAL))", &params![text])? {
         Some(seconds @ 60.0..=LONGEST_INTERVAL) => return Ok(seconds as i64),
         Some(..60.0) => "is shorter than one minute, the least interval",
         Some(_) => "is longer than 100 years",
@@ -101,14 +99,14 @@ fn seconds_in(tx: &Transaction, Quoted { text, position }: &Quoted) -> Result<i6
     Err(Error::new(format!("'{text}' {fault}")).at(*position).with_hint("for example, REFRESH EVERY '5 minutes'"))
 }
 
-pub fn delivery_for(tx: &mut Transaction, create: &CreateView, home: &str) -> Result<Delivery> {
+pub fn delivery_for(tx: &mut ReadTransaction, create: &CreateView, home: &str) -> Result<Delivery> {
     let options = &create.options;
     flag(options, "append_only")?;
     let rows = option(options, "change_feed_rows").map_or(Ok(FEED_ROWS), |given| {
         let rows = given.replace('_', "").parse().ok().filter(|rows| (1..1 << 62).contains(rows));
         rows.ok_or_else(|| refusal("change_feed_rows", given, "100000"))
     })?;
-    let mode = cast_mode(options)?.map_or_else(|| settings::CAST_MODE.get(tx.connection), Ok)?;
+    let mode = cast_mode(options)?.map_or_else(|| settings::CAST_MODE.get(tx.link()), Ok)?;
     let sink = create.name.last().split_once('$').filter(|(sink, suffix)| !sink.is_empty() && !suffix.is_empty());
     let target = option(options, "publish");
     let server = target.map_or(Ok(None), |target| parse_address(tx.database.connectors, target))?;
@@ -123,7 +121,7 @@ pub fn delivery_for(tx: &mut Transaction, create: &CreateView, home: &str) -> Re
 }
 
 /// A view in the schema of an attached system does, unless its sink is a plain table from before that was attached.
-fn writes_remote(tx: &mut Transaction, name: &Name, sink: Option<&str>) -> Result<bool> {
+fn writes_remote(tx: &mut ReadTransaction, name: &Name, sink: Option<&str>) -> Result<bool> {
     let systems = tx.catalog()?.systems()?;
     if systems.is_empty() {
         return Ok(false);
@@ -136,11 +134,7 @@ fn writes_remote(tx: &mut Transaction, name: &Name, sink: Option<&str>) -> Resul
     Ok(!is_plain && systems.iter().any(|system| system.home == home && system.name.eq_ignore_ascii_case(&schema)))
 }
 
-fn published_table(
-    tx: &Transaction,
-    create: &CreateView,
-    server: Option<String>,
-) -> Result<Option<(String, Vec<String>)>> {
+fn published_table(tx: &Caller, create: &CreateView, server: Option<String>) -> Result<Option<(String, Vec<String>)>> {
     match (server, option(&create.options, "publish_table").map(Name::parse)) {
         (None, None) => Ok(None),
         (None, Some(_)) => Err(Error::new("the option publish_table needs a server to publish to")
@@ -156,7 +150,7 @@ fn published_table(
 }
 
 /// The definition as it may be stored. A password that it had serves until the database closes.
-pub fn without_passwords(tx: &mut Transaction, mut create: CreateView) -> Result<CreateView> {
+pub fn without_passwords(tx: &mut Caller, mut create: CreateView) -> Result<CreateView> {
     for (_, target) in create.options.iter_mut().filter(|(option, _)| option == "publish") {
         tx.allow_password_for(target);
         if let Some(address) = parse_address(tx.database.connectors, target)?.filter(|own| own.has_password()) {
@@ -169,7 +163,7 @@ pub fn without_passwords(tx: &mut Transaction, mut create: CreateView) -> Result
 }
 
 /// Gives a view that has no change feed one, without building it again.
-pub fn start_feed(tx: &mut Transaction, view: &View) -> Result<()> {
+pub fn start_feed(tx: &mut Caller, view: &View) -> Result<()> {
     tx.exclusively(|tx| {
         let Some(mut view) = tx.catalog()?.current(view).map(std::sync::Arc::unwrap_or_clone) else { return Ok(()) };
         view.definition.delivery.feed_rows.get_or_insert(FEED_ROWS);
@@ -177,7 +171,7 @@ pub fn start_feed(tx: &mut Transaction, view: &View) -> Result<()> {
     })
 }
 
-fn published_path(tx: &Transaction, given: &str, home: &str) -> Result<String> {
+fn published_path(tx: &ReadTransaction, given: &str, home: &str) -> Result<String> {
     let path = Path::new(given);
     let is_known = |known: &&str| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(known));
     if !["parquet", "csv"].iter().any(is_known) {
@@ -188,5 +182,5 @@ fn published_path(tx: &Transaction, given: &str, home: &str) -> Result<String> {
     if !folder.is_dir() {
         return Err(Error::new(format!("cannot publish to {given}: there is no folder {}", folder.display())));
     }
-    Ok(anchored(tx.connection, given, home)?)
+    Ok(anchored(tx.connection(), given, home)?)
 }

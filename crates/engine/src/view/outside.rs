@@ -6,7 +6,7 @@ use super::attachments::catalogs_of;
 use crate::bind::{FileScan, StandsFor};
 use crate::catalog::{Catalog, Property, View, located};
 use crate::error::Result;
-use crate::transaction::Transaction;
+use crate::transaction::ReadTransaction;
 
 /// Files whose changes the operating system can report.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,14 +35,14 @@ pub fn outside_source(catalog: &Catalog, view: &View) -> Option<String> {
 }
 
 /// Where those sources are; `None` for one that must be looked at again and again.
-pub fn outside_files(tx: &mut Transaction, view: &View) -> Result<Vec<Option<LocalFiles>>> {
+pub fn outside_files(tx: &mut ReadTransaction, view: &View) -> Result<Vec<Option<LocalFiles>>> {
     let patterns = file_scans(view).flat_map(|scan| scan.patterns_from(view.definition.inputs.base.as_deref()));
     let mut found: Vec<Option<LocalFiles>> = patterns.map(|pattern| matching(&pattern)).collect();
     found.extend(view.definition.is_in_lake.then_some(None));
     for catalog in catalogs_of(view) {
         let stored = tx.catalog()?.property(&view.home, Property::AttachmentOf(catalog)).map(String::from);
         let file = stored.as_ref().and_then(|stored| stored.strip_prefix("duckdb "));
-        let file = file.map(|path| located(tx.connection, path, &view.home)).transpose()?;
+        let file = file.map(|path| located(tx.connection(), path, &view.home)).transpose()?;
         // The star takes in its log.
         found.push(file.and_then(|path| matching(&format!("{}*", path.display()))));
     }

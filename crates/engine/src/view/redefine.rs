@@ -12,11 +12,11 @@ use crate::bind::columns_of;
 use crate::catalog::{Definition, Note, SourceUse, View};
 use crate::error::Result;
 use crate::settings::{self, result_settings};
-use crate::transaction::Transaction;
+use crate::transaction::{ReadTransaction, Writer};
 
 /// `view` with the definition of `create`, if that keeps all its state. It writes nothing.
 pub fn with_definition(
-    tx: &mut Transaction,
+    tx: &mut ReadTransaction,
     view: &Arc<View>,
     sql: &str,
     create: &CreateView,
@@ -60,11 +60,11 @@ fn redefined(view: &View, definition: Definition, plan: Plan) -> View {
 /// Has `new` take the place of `old`, and runs its `refresh`. If that fails, the old definition is back. `None` if
 /// another session has replaced the view meanwhile.
 pub fn in_place_of<'s, T>(
-    tx: &mut Transaction<'s>,
+    tx: &mut Writer<'_, 's>,
     (old, new): (&Arc<View>, &Arc<View>),
-    refresh: impl FnOnce(&mut Transaction<'s>) -> Result<T>,
+    refresh: impl FnOnce(&mut Writer<'_, 's>) -> Result<T>,
 ) -> Result<Option<T>> {
-    let is_stored = |tx: &mut Transaction, view: &View| {
+    let is_stored = |tx: &mut ReadTransaction, view: &View| {
         tx.catalog().map(|catalog| {
             catalog.current(view).is_some_and(|now| now.stamp == view.stamp && now.rebuild_reason.is_none())
         })
@@ -85,13 +85,13 @@ pub fn in_place_of<'s, T>(
 }
 
 /// Stores a view in place of one with the same stages. Its next refresh gives its constants their values.
-pub(super) fn store_definition(tx: &mut Transaction, old: &View, new: &Arc<View>) -> Result<()> {
+pub(super) fn store_definition(tx: &mut Writer, old: &View, new: &Arc<View>) -> Result<()> {
     let has_other_constants = old.plan()?.constants != new.plan()?.constants;
     tx.atomically(|tx| {
         tx.store()?.save_definition(new)?;
         if has_other_constants {
             tx.store()?.set_note(new, Note::ConstantsOwed, Some("its definition has other constants"))?;
-            tx.note_change(&new.id(), false);
+            tx.note_change(&new.id());
             tx.note_outdated(|other| other.is(new))?;
         }
         Ok(())
@@ -99,7 +99,7 @@ pub(super) fn store_definition(tx: &mut Transaction, old: &View, new: &Arc<View>
 }
 
 /// Whether the words of a view's query, typed again now, would bind as they did.
-fn means_the_same(tx: &mut Transaction, view: &View, query: &str, create: &CreateView) -> Result<bool> {
+fn means_the_same(tx: &mut ReadTransaction, view: &View, query: &str, create: &CreateView) -> Result<bool> {
     let old = &view.definition;
     let is_typed_alike = old.has_column_list != create.columns.is_empty()
         && (create.columns.is_empty() || old.columns == create.columns)
@@ -107,15 +107,15 @@ fn means_the_same(tx: &mut Transaction, view: &View, query: &str, create: &Creat
         && old.typed_in == view.home
         && old.inputs.directory.is_none()
         && !tx.client.has_temporary_objects
-        && old.unique_index == (settings::UNIQUE_INDEX.get(tx.connection)? && create.name.qualifiers().is_empty())
-        && old.settings == result_settings(tx.connection)?
+        && old.unique_index == (settings::UNIQUE_INDEX.get(tx.link())? && create.name.qualifiers().is_empty())
+        && old.settings == result_settings(tx.link())?
         && old.search_path == search_path_for(tx, &view.home)?
         && (old.query == query || old.inputs.runnable(query) == query);
     if !is_typed_alike || diagnose(tx, view)?.is_some() {
         return Ok(false);
     }
     // A new column may widen a star, and a new table may take a name.
-    let connection = tx.connection;
+    let connection = tx.connection();
     for table in &old.inputs.tables {
         let is_alone =
             |found: Vec<_>| found.len() == old.inputs.names().filter(|name| name.name == table.name.name).count();

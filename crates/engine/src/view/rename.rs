@@ -14,7 +14,7 @@ use crate::capture::unsubscribe;
 use crate::catalog::{CaptureKind, Definition, Property, TrackedTable, View};
 use crate::error::{Error, Result};
 use crate::source;
-use crate::transaction::{Place, Transaction};
+use crate::transaction::{Place, ReadTransaction, WriteTransaction, Writer};
 
 /// With more mentions of the old name than this, only all of them and none are tried.
 const MOST_MENTIONS: usize = 8;
@@ -174,7 +174,7 @@ impl Rename<'_> {
     }
 }
 
-fn rewrite_view(tx: &mut Transaction, view: &View, rename: &Rename) -> Result<Arc<View>> {
+fn rewrite_view(tx: &mut WriteTransaction, view: &View, rename: &Rename) -> Result<Arc<View>> {
     let refusal =
         || Error::new(format!("the query of the materialized view {} cannot be rewritten for this rename", view.name));
     let definition = rename
@@ -194,13 +194,13 @@ fn rewrite_view(tx: &mut Transaction, view: &View, rename: &Rename) -> Result<Ar
     Ok(tx.store()?.save_view(renamed, &[])?)
 }
 
-fn follow_rename(tx: &mut Transaction, view: &View, table: &ObjectName, to: &str) -> Result<Arc<View>> {
+fn follow_rename(tx: &mut WriteTransaction, view: &View, table: &ObjectName, to: &str) -> Result<Arc<View>> {
     tx.caches().forget_relations();
     rewrite_view(tx, view, &Rename { table, from: &table.name, to, is_column: false })
 }
 
 /// The views in a table's own database that read it.
-fn readers_at(tx: &mut Transaction, place: &Place) -> Result<Vec<Arc<View>>> {
+fn readers_at(tx: &mut ReadTransaction, place: &Place) -> Result<Vec<Arc<View>>> {
     let table = ObjectName::at(&place[0], place);
     let reads = |view: &&Arc<View>| {
         view.home == place[0] && view.definition.sources.iter().any(|source| source.name.is(&table))
@@ -209,7 +209,7 @@ fn readers_at(tx: &mut Transaction, place: &Place) -> Result<Vec<Arc<View>>> {
 }
 
 pub fn follow_column_rename(
-    tx: &mut Transaction,
+    tx: &mut WriteTransaction,
     place: &Place,
     from: &str,
     to: &str,
@@ -237,7 +237,7 @@ pub fn follow_column_rename(
     Ok(())
 }
 
-pub fn follow_table_rename(tx: &mut Transaction, place: &Place, to: &str, paused: &[TrackedTable]) -> Result<()> {
+pub fn follow_table_rename(tx: &mut WriteTransaction, place: &Place, to: &str, paused: &[TrackedTable]) -> Result<()> {
     let (home, table) = (&place[0], ObjectName::at(&place[0], place));
     let mut left_behind = Vec::new();
     for view in readers_at(tx, place)? {
@@ -261,13 +261,13 @@ pub fn follow_table_rename(tx: &mut Transaction, place: &Place, to: &str, paused
 }
 
 /// Marks a view for a rebuild, and stops capturing for it until then.
-fn detach(tx: &mut Transaction, view: &View, reason: &str) -> Result<Arc<View>> {
+fn detach(tx: &mut WriteTransaction, view: &View, reason: &str) -> Result<Arc<View>> {
     let view = tx.store()?.mark_for_rebuild(view, reason)?;
     unsubscribe(tx, &view.id()).map(|()| view)
 }
 
 /// A source of the view, and a former name of it that a table has now.
-pub fn taken_former_name(tx: &mut Transaction, view: &View) -> Result<Option<(ObjectName, String)>> {
+pub fn taken_former_name(tx: &mut ReadTransaction, view: &View) -> Result<Option<(ObjectName, String)>> {
     for source in &view.definition.sources {
         for name in &source.former_names {
             if tx.exists(&view.home, &ObjectName { name: name.clone(), ..source.name.clone() })? {
@@ -279,8 +279,8 @@ pub fn taken_former_name(tx: &mut Transaction, view: &View) -> Result<Option<(Ob
 }
 
 /// If all the table's readers go back, they take its copy along, and get only the rows in which the two tables differ.
-fn go_back_to_name(tx: &mut Transaction, view: &View, table: &ObjectName, name: &str) -> Result<Arc<View>> {
-    let go_back = |tx: &mut Transaction, view: &View| -> Result<Arc<View>> {
+fn go_back_to_name(tx: &mut WriteTransaction, view: &View, table: &ObjectName, name: &str) -> Result<Arc<View>> {
+    let go_back = |tx: &mut WriteTransaction, view: &View| -> Result<Arc<View>> {
         let mut back =
             (*rewrite_view(tx, view, &Rename { table, from: &table.name, to: name, is_column: false })?).clone();
         back.definition
@@ -317,7 +317,7 @@ fn go_back_to_name(tx: &mut Transaction, view: &View, table: &ObjectName, name: 
 }
 
 /// Loaders swap a table by renaming it away and another in. The view then goes back to the name.
-pub fn follow_former_names(tx: &mut Transaction, view: &Arc<View>) -> Result<Arc<View>> {
+pub fn follow_former_names(tx: &mut Writer, view: &Arc<View>) -> Result<Arc<View>> {
     // It may have gone back already, with another reader of the table.
     let mut view = tx.catalog()?.current(view).unwrap_or_else(|| view.clone());
     while let Some((table, name)) = taken_former_name(tx, &view)? {
@@ -327,10 +327,10 @@ pub fn follow_former_names(tx: &mut Transaction, view: &Arc<View>) -> Result<Arc
 }
 
 /// Has a view follow the tables that another client renamed, where their sources can tell.
-pub fn follow_lake_renames(tx: &mut Transaction, view: &Arc<View>) -> Result<Arc<View>> {
+pub fn follow_lake_renames(tx: &mut Writer, view: &Arc<View>) -> Result<Arc<View>> {
     let mut followed = view.clone();
     for source in source::followed(view) {
-        if let Some((table, name)) = source.table().zip(source.renamed_to(tx.connection)?) {
+        if let Some((table, name)) = source.table().zip(source.renamed_to(tx.connection())?) {
             followed = tx.atomically(|tx| follow_rename(tx, &followed, table, &name))?;
         }
     }

@@ -16,9 +16,9 @@ use super::schema_change::{is_broken, refusal};
 use crate::bind::ObjectName;
 use crate::catalog::{Trigger, View};
 use crate::error::{Error, Result};
-use crate::transaction::Transaction;
+use crate::transaction::{ReadTransaction, WriteTransaction, Writer};
 
-pub fn rename_view(tx: &mut Transaction, view: &Arc<View>, to: &str) -> Result<()> {
+pub fn rename_view(tx: &mut Writer, view: &Arc<View>, to: &str) -> Result<()> {
     let name = ObjectName { name: to.to_owned(), ..view.name.clone() };
     check_new_name(tx, view, &name)?;
     tx.atomically(|tx| {
@@ -50,9 +50,9 @@ pub fn rename_view(tx: &mut Transaction, view: &Arc<View>, to: &str) -> Result<(
 }
 
 /// Plain views, hooks and jobs are text that no rename rewrites.
-fn warn_of_old_name(tx: &mut Transaction, old: &View) -> Result<()> {
+fn warn_of_old_name(tx: &mut ReadTransaction, old: &View) -> Result<()> {
     let query = "SELECT schema_name, view_name, sql FROM duckdb_views() WHERE database_name = $1 AND NOT internal";
-    let plain = tx.connection.all::<(String, String, String)>(query, &params![&old.home])?.into_iter();
+    let plain = tx.connection().all::<(String, String, String)>(query, &params![&old.home])?.into_iter();
     let mut texts: Vec<(String, String)> = plain
         .map(|(schema, name, sql)| (format!("the view {}", ObjectName { catalog: None, schema, name }), sql))
         .collect();
@@ -76,7 +76,7 @@ fn warn_of_old_name(tx: &mut Transaction, old: &View) -> Result<()> {
     Ok(())
 }
 
-fn check_new_name(tx: &mut Transaction, view: &View, name: &ObjectName) -> Result<()> {
+fn check_new_name(tx: &mut ReadTransaction, view: &View, name: &ObjectName) -> Result<()> {
     refuse_if_displaced(tx, view)?;
     refuse_reserved(&name.name)?;
     let refusal = |cause: String| format!("cannot rename {} to {}, because {cause}", view.name, name.name);
@@ -98,7 +98,7 @@ fn check_new_name(tx: &mut Transaction, view: &View, name: &ObjectName) -> Resul
 }
 
 /// Moves the view itself: its tables, all that is stored about it, and its triggers.
-fn move_view(tx: &mut Transaction, old: &View, name: ObjectName) -> Result<Arc<View>> {
+fn move_view(tx: &mut WriteTransaction, old: &View, name: ObjectName) -> Result<Arc<View>> {
     let (key, mut definition) = (free_key(tx, &old.home, &name, Some(old))?, old.definition.clone());
     // Its table on a server keeps the name that it has.
     if definition.delivery.to_server.is_some() && definition.options.iter().all(|(own, _)| own != "publish_table") {
@@ -109,7 +109,7 @@ fn move_view(tx: &mut Transaction, old: &View, name: ObjectName) -> Result<Arc<V
     tx.store()?.drop_sorted_copies(old)?;
     drop_indexes(tx, old)?;
     for (from, to) in old.definition.state_tables.iter().zip(&new.definition.state_tables) {
-        tx.connection.execute(&format!(
+        tx.connection().execute(&format!(
             "ALTER TABLE IF EXISTS {} RENAME TO {}",
             old.own_table(from),
             identifier(to)
@@ -134,7 +134,7 @@ fn move_view(tx: &mut Transaction, old: &View, name: ObjectName) -> Result<Arc<V
 }
 
 /// Unlike those of a table, the readers of a view stay with it if something else takes its old name.
-fn forget_former_name(tx: &mut Transaction, old: &View, new: &View) -> Result<()> {
+fn forget_former_name(tx: &mut WriteTransaction, old: &View, new: &View) -> Result<()> {
     for dependant in tx.catalog()?.dependants(new) {
         let mut dependant = (*dependant).clone();
         for source in dependant.definition.sources.iter_mut().filter(|source| source.name.is(&new.name)) {

@@ -15,7 +15,7 @@ use super::compile::{binding_settings, query_for_today};
 use crate::bind::{Binder, Inputs, ObjectName, TableColumn, columns_of};
 use crate::catalog::{Definition, View};
 use crate::error::Result;
-use crate::transaction::Transaction;
+use crate::transaction::{AnyTransaction, ReadTransaction};
 
 pub struct Restated {
     /// In DuckDB's SQL.
@@ -27,7 +27,7 @@ pub struct Restated {
 }
 
 /// With `is_portable`, the text does not name the view's database.
-pub fn restate(tx: &mut Transaction, view: &View, is_portable: bool) -> Result<Restated> {
+pub fn restate(tx: &mut ReadTransaction, view: &View, is_portable: bool) -> Result<Restated> {
     let definition = &view.definition;
     let (mut query, mut is_exact) = (query_for_today(view), true);
     if !definition.has_columns_from_data && definition.full_refresh.is_none() {
@@ -64,10 +64,11 @@ fn own_search_path(definition: &Definition) -> impl Iterator<Item = &str> {
 }
 
 /// Of the query's columns; `None` if it does not bind, as when a database that it reads is not attached.
-fn present_names(tx: &mut Transaction, definition: &Definition, query: &str) -> Option<Vec<String>> {
+fn present_names(tx: &mut ReadTransaction, definition: &Definition, query: &str) -> Option<Vec<String>> {
     let subquery = format!("FROM ({}\n)", definition.inputs.runnable(query));
-    let describe =
-        |tx: &mut Transaction| Ok(tx.connection.written_by(definition.author(), |own| own.describe(&subquery))?);
+    let describe = |tx: &mut ReadTransaction| {
+        Ok(tx.connection().written_by(definition.author(), |own| own.describe(&subquery))?)
+    };
     Some(tx.as_defined(definition, true, describe).ok()?.into_iter().map(|field| field.name).collect())
 }
 
@@ -93,11 +94,11 @@ fn gives_name(definition: &Definition, name: &str, column: &str) -> bool {
 }
 
 /// The query, rewritten if need be so that it ignores the columns which its tables have gained.
-fn over_former_columns(tx: &Transaction, view: &View, query: &str) -> Result<Option<String>> {
+fn over_former_columns(tx: &ReadTransaction, view: &View, query: &str) -> Result<Option<String>> {
     let (mut before, mut now) = (view.definition.inputs.clone(), view.definition.inputs.clone());
     for (old, new) in before.tables.iter_mut().zip(&mut now.tables).filter(|(old, _)| old.stands_for.is_none()) {
         // A table that is gone, or not attached, is taken to be as it was.
-        if let Ok(present) = columns_of(tx.connection, &old.name.sql(&view.home)) {
+        if let Ok(present) = columns_of(tx.connection(), &old.name.sql(&view.home)) {
             let same = |old: &TableColumn| present.iter().find(|own| own.name.eq_ignore_ascii_case(&old.name)).cloned();
             old.columns = old.columns.iter().filter_map(same).collect();
             new.columns = present;

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::execute::Work;
 use crate::refresh::{PendingChanges, run_program};
 use crate::source::{self, Changes, instant};
-use crate::transaction::Transaction;
+use crate::transaction::WriteTransaction;
 
 /// What a new view takes from the one that it replaces, which must have no change pending.
 pub struct Reuse {
@@ -81,7 +81,7 @@ impl Reuse {
     }
 
     /// Builds the new view's stages, and drops the old tables that are left.
-    pub fn load(mut self, tx: &mut Transaction, view: &View, changes: &PendingChanges) -> Result<Work> {
+    pub fn load(mut self, tx: &mut WriteTransaction, view: &View, changes: &PendingChanges) -> Result<Work> {
         let (plan, old_plan) = (view.plan()?, self.old.plan()?);
         let at = changes.tick().map_or_else(Scalar::now, |tick| instant(tick.now));
         let (mut program, mut with_old_tables) =
@@ -112,12 +112,12 @@ impl Reuse {
             replaced.push(view.state_table(&plan, *stage));
         }
         for (copy, table) in &set_aside {
-            tx.connection.execute(&format!("CREATE OR REPLACE TEMP TABLE {copy} AS FROM {table}"))?;
+            tx.connection().execute(&format!("CREATE OR REPLACE TEMP TABLE {copy} AS FROM {table}"))?;
         }
         let work = run_program(tx, view, &with_old_tables, (program, &[]), |_, _, _| Ok(()))?;
         let left = self.old.definition.state_tables.iter().filter(|name| !view.definition.state_tables.contains(name));
         for table in left.map(|name| view.own_table(name)).chain(set_aside.into_iter().map(|(copy, _)| copy)) {
-            tx.connection.execute(&format!("DROP TABLE IF EXISTS {table}"))?;
+            tx.connection().execute(&format!("DROP TABLE IF EXISTS {table}"))?;
         }
         create_indexes(tx, view, |stage| !self.in_place.contains(&stage)).map(|()| work)
     }

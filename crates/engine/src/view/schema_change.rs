@@ -22,7 +22,7 @@ use crate::connector::releasing_sources;
 use crate::error::{Error, Result};
 use crate::refresh::check_sinks;
 use crate::settings;
-use crate::transaction::{Place, Transaction, TransactionStatus};
+use crate::transaction::{Place, ReadTransaction, TransactionStatus, WriteTransaction, Writer};
 
 /// What became of a statement.
 pub enum Changed<'s> {
@@ -33,7 +33,7 @@ pub enum Changed<'s> {
 
 const MEND_FIRST: &str = "drop or replace the views first, or add CASCADE to a DROP";
 
-pub fn change_schema<'s>(tx: &mut Transaction<'s>, sql: &str, change: &SchemaChange) -> Result<Changed<'s>> {
+pub fn change_schema<'s>(tx: &mut Writer<'_, 's>, sql: &str, change: &SchemaChange) -> Result<Changed<'s>> {
     let cursor = Cursor::new(sql);
     if cursor.sees("comment on") {
         return run_comment(tx, sql).map(Changed::Ran);
@@ -70,7 +70,7 @@ fn names_concerned(subject: &str) -> BTreeSet<String> {
     names
 }
 
-fn change_objects<'s>(tx: &mut Transaction<'s>, sql: &str, change: &SchemaChange) -> Result<Changed<'s>> {
+fn change_objects<'s>(tx: &mut Writer<'_, 's>, sql: &str, change: &SchemaChange) -> Result<Changed<'s>> {
     let mentioned = names_concerned(&sql[..change.subject_end.unwrap_or(sql.len())]);
     let writes_it =
         |view: &&Arc<View>| view.sink().is_some_and(|sink| mentioned.contains(&sink.name.to_ascii_lowercase()));
@@ -84,7 +84,7 @@ fn change_objects<'s>(tx: &mut Transaction<'s>, sql: &str, change: &SchemaChange
 
 /// A statement that may take a sink, or its columns, from the partial views that write it.
 fn change_sinks<'s>(
-    tx: &mut Transaction<'s>,
+    tx: &mut WriteTransaction<'_, 's>,
     sql: &str,
     change: &SchemaChange,
     mentioned: &BTreeSet<String>,
@@ -111,11 +111,11 @@ fn change_sinks<'s>(
     }
 }
 
-fn forget_options_of_lost_tables(tx: &mut Transaction, mentioned: &BTreeSet<String>) -> Result<()> {
+fn forget_options_of_lost_tables(tx: &mut Writer, mentioned: &BTreeSet<String>) -> Result<()> {
     if mentioned.contains("drop") || mentioned.contains("rename") {
         for (home, table) in tx.catalog()?.tables_with_options() {
             if !tx.exists(&home, &table)? {
-                tx.store()?.set_property(&home, Property::OptionsOf(&table), None)?;
+                tx.atomically(|tx| Ok(tx.store()?.set_property(&home, Property::OptionsOf(&table), None)?))?;
             }
         }
     }
@@ -123,7 +123,10 @@ fn forget_options_of_lost_tables(tx: &mut Transaction, mentioned: &BTreeSet<Stri
 }
 
 /// As when another client drops them, their readers stay.
-fn drop_without_readers<'s>(tx: &mut Transaction<'s>, broken: Vec<(Arc<View>, String)>) -> Result<Changed<'s>> {
+fn drop_without_readers<'s>(
+    tx: &mut WriteTransaction<'_, 's>,
+    broken: Vec<(Arc<View>, String)>,
+) -> Result<Changed<'s>> {
     let doomed = in_order(tx.catalog()?, broken.into_iter().map(|(view, _)| view).collect());
     let names = doomed.iter().map(|view| tx.display(view)).collect();
     for view in doomed.iter().rev() {
@@ -133,14 +136,14 @@ fn drop_without_readers<'s>(tx: &mut Transaction<'s>, broken: Vec<(Arc<View>, St
     Ok(Changed::Dropped(names))
 }
 
-fn drop_broken<'s>(tx: &mut Transaction<'s>, broken: Vec<(Arc<View>, String)>) -> Result<Changed<'s>> {
+fn drop_broken<'s>(tx: &mut WriteTransaction<'_, 's>, broken: Vec<(Arc<View>, String)>) -> Result<Changed<'s>> {
     let doomed = with_dependants(tx, broken.into_iter().map(|(view, _)| view).collect())?;
     let names = doomed.iter().map(|view| tx.display(view)).collect();
     drop_views(tx, &doomed).map(|()| Changed::Dropped(names))
 }
 
 fn change_among_views<'s>(
-    tx: &mut Transaction<'s>,
+    tx: &mut Writer<'_, 's>,
     sql: &str,
     change: &SchemaChange,
     mentioned: &BTreeSet<String>,
@@ -160,7 +163,7 @@ fn change_among_views<'s>(
     ran
 }
 
-fn forget_schema(tx: &mut Transaction, sql: &str, mentioned: &BTreeSet<String>) -> Result<()> {
+fn forget_schema(tx: &mut Writer, sql: &str, mentioned: &BTreeSet<String>) -> Result<()> {
     let may_write =
         tokens(sql).any(|token| token.is_any(&["insert", "update", "delete", "merge", "truncate", "dbgen", "dsdgen"]));
     let (is_about_relation, before) = (relation_name(sql).is_some(), tx.schema().clone());
@@ -198,7 +201,7 @@ fn forget_schema(tx: &mut Transaction, sql: &str, mentioned: &BTreeSet<String>) 
         .filter(|table| mentions(&[&table.name.name.to_ascii_lowercase()]))
         .map(TrackedTable::id)
         .collect();
-    named.iter().for_each(|id| tx.note_change(id, false));
+    named.iter().for_each(|id| tx.note_change(id));
     if is_about(&["import", "database", "import_database", "copy_database"])
         || mentioned.iter().any(|name| name.starts_with("openivm_"))
     {
@@ -209,7 +212,7 @@ fn forget_schema(tx: &mut Transaction, sql: &str, mentioned: &BTreeSet<String>) 
 }
 
 fn change_beneath<'s>(
-    tx: &mut Transaction<'s>,
+    tx: &mut WriteTransaction<'_, 's>,
     sql: &str,
     change: &SchemaChange,
     mentioned: &BTreeSet<String>,
@@ -219,7 +222,7 @@ fn change_beneath<'s>(
     let has_triggers = |table: &TrackedTable| {
         table.capture == CaptureKind::Triggers && mentioned.contains(&table.name.name.to_ascii_lowercase())
     };
-    let protects = settings::PROTECT_VIEWS.get(tx.connection)?;
+    let protects = settings::PROTECT_VIEWS.get(tx.link())?;
     let follows = protects || tx.catalog()?.tables.iter().any(has_triggers);
     // A view that is broken already must not block the statement that would mend it.
     let mut working = Vec::new();
@@ -230,7 +233,7 @@ fn change_beneath<'s>(
     }
     // Reading a body lists the catalog, which only a statement that may replace the view makes necessary.
     let reaches_unnamed = change.cascade || relation_name(sql).is_none();
-    let watched_body = |tx: &mut Transaction, view: &View| {
+    let watched_body = |tx: &mut ReadTransaction, view: &View| {
         let may_change = reaches_unnamed || mentioned.contains(&view.name.name.to_ascii_lowercase());
         if may_change { tx.body_of(view) } else { Ok(None) }
     };
@@ -294,7 +297,7 @@ fn change_beneath<'s>(
 }
 
 /// Why a view cannot be bound any more, if it cannot.
-pub(super) fn is_broken(tx: &mut Transaction, view: &Arc<View>) -> Result<Option<String>> {
+pub(super) fn is_broken(tx: &mut Writer, view: &Arc<View>) -> Result<Option<String>> {
     let view = tx.catalog()?.current(view).unwrap_or_else(|| view.clone());
     let view = audit(tx, &view)?;
     // A view that it reads may have lost its name to a table, or to nothing. The next refresh restores that one.
@@ -306,7 +309,7 @@ pub(super) fn is_broken(tx: &mut Transaction, view: &Arc<View>) -> Result<Option
     Ok(view.rebuild_reason.clone().filter(|_| recompile(tx, &view, None).is_err()))
 }
 
-pub(super) fn refusal(tx: &mut Transaction, verb: &str, broken: &[(Arc<View>, String)]) -> Error {
+pub(super) fn refusal(tx: &mut ReadTransaction, verb: &str, broken: &[(Arc<View>, String)]) -> Error {
     let names: Vec<String> = broken.iter().map(|(view, _)| tx.display(view)).collect();
     let cause = broken.first().map_or("", |(_, cause)| cause);
     Error::of_class(
@@ -319,7 +322,7 @@ pub(super) fn refusal(tx: &mut Transaction, verb: &str, broken: &[(Arc<View>, St
     )
 }
 
-pub fn check_before_commit(tx: &mut Transaction) -> Result<()> {
+pub fn check_before_commit(tx: &mut Writer) -> Result<()> {
     let (suspects, mut broken) = (std::mem::take(&mut tx.client.must_check_at_commit), Vec::new());
     if suspects.is_empty() {
         return Ok(());
@@ -334,7 +337,7 @@ pub fn check_before_commit(tx: &mut Transaction) -> Result<()> {
 }
 
 /// Readies a table for `ALTER TABLE`: numbers its changes, and drops its triggers.
-fn pause_capture(tx: &mut Transaction, place: &Place, alteration: &Alteration) -> Result<Vec<TrackedTable>> {
+fn pause_capture(tx: &mut WriteTransaction, place: &Place, alteration: &Alteration) -> Result<Vec<TrackedTable>> {
     if let Some(view) = tx.view_named(&Name(place.to_vec()))? {
         return Err(Error::new(format!("{} is a materialized view, and cannot be altered", view.name))
             .with_hint("use ALTER MATERIALIZED VIEW to rename it, or CREATE OR REPLACE MATERIALIZED VIEW"));
@@ -356,7 +359,7 @@ fn pause_capture(tx: &mut Transaction, place: &Place, alteration: &Alteration) -
 }
 
 fn follow_alteration(
-    tx: &mut Transaction,
+    tx: &mut WriteTransaction,
     place: &Place,
     alteration: &Alteration,
     paused: &[TrackedTable],

@@ -10,20 +10,20 @@ use crate::error::{Error, Result};
 use crate::refresh::check_sinks;
 use crate::settings;
 use crate::sink::{self, Change, as_change, check_cast, checks_range};
-use crate::transaction::Transaction;
+use crate::transaction::{ReadTransaction, WriteTransaction};
 
 /// `rows` has the view's columns.
-pub fn create_sink_if_missing(tx: &mut Transaction, view: &View, rows: &str) -> Result<()> {
+pub fn create_sink_if_missing(tx: &mut WriteTransaction, view: &View, rows: &str) -> Result<()> {
     create_table_if_missing(tx, view, rows)?;
     sink::of(tx.catalog()?, view).iter().try_for_each(|sink| sink.provision(tx, view))
 }
 
-fn create_table_if_missing(tx: &mut Transaction, view: &View, rows: &str) -> Result<()> {
+fn create_table_if_missing(tx: &mut WriteTransaction, view: &View, rows: &str) -> Result<()> {
     let Some(name) = view.sink() else { return Ok(()) };
     match tx.resolve(&Name(vec![view.home.clone(), name.schema.clone(), name.name.clone()]))? {
         Some((_, true)) => return Ok(()),
         Some(_) => return Err(Error::new(format!("{name} is a view, and cannot be the sink of {}", view.name))),
-        None => tx.connection.execute(&format!("CREATE TABLE {} AS FROM {rows} LIMIT 0", name.sql(&view.home)))?,
+        None => tx.connection().execute(&format!("CREATE TABLE {} AS FROM {rows} LIMIT 0", name.sql(&view.home)))?,
     };
     tx.caches().forget_relations();
     let others = tx.catalog()?.writers(&view.home, &name).into_iter().filter(|other| !other.is(view));
@@ -33,21 +33,21 @@ fn create_table_if_missing(tx: &mut Transaction, view: &View, rows: &str) -> Res
 }
 
 /// Adds all a view's rows to the sinks that hold them.
-pub fn deposit(tx: &mut Transaction, view: &View) -> Result<()> {
+pub fn deposit(tx: &mut WriteTransaction, view: &View) -> Result<()> {
     create_sink_if_missing(tx, view, &view.rows(&*view.plan()?))?;
     check_sinks(tx, view)?;
     hand_over_all_rows(tx, view, 1)
 }
 
 /// Takes them out again. Nothing can be found in a sink that is gone, or no longer fits.
-pub fn withdraw(tx: &mut Transaction, view: &View) -> Result<()> {
+pub fn withdraw(tx: &mut WriteTransaction, view: &View) -> Result<()> {
     check_sinks(tx, view).map_or(Ok(()), |()| hand_over_all_rows(tx, view, -1))
 }
 
-fn hand_over_all_rows(tx: &mut Transaction, view: &View, weight: i8) -> Result<()> {
+fn hand_over_all_rows(tx: &mut WriteTransaction, view: &View, weight: i8) -> Result<()> {
     for (sink, table) in sink::of(tx.catalog()?, view).into_iter().filter_map(|sink| Some((sink, sink.table(view)?))) {
-        tx.note_write(&table.name, weight > 0)?;
-        let (plan, scope) = (&*view.plan()?, &Scope::plain(tx.connection));
+        tx.note_write(&table.name, weight > 0, None)?;
+        let (plan, scope) = (&*view.plan()?, &Scope::plain(tx.connection()));
         let rows = &as_change(&view.definition.columns, &view.rows(plan), weight);
         sink.take(&mut tx.store()?, view, &Change { scope, plan, rows })?;
     }
@@ -55,7 +55,7 @@ fn hand_over_all_rows(tx: &mut Transaction, view: &View, weight: i8) -> Result<(
 }
 
 /// Holds the rows that a statement inserts into sinks to the cast mode.
-pub fn check_inserts_into_sinks(tx: &mut Transaction, sql: &str, write: &Write) -> Result<()> {
+pub fn check_inserts_into_sinks(tx: &mut ReadTransaction, sql: &str, write: &Write) -> Result<()> {
     if tx.catalog()?.homes().next().is_none() {
         return Ok(());
     }
@@ -65,7 +65,7 @@ pub fn check_inserts_into_sinks(tx: &mut Transaction, sql: &str, write: &Write) 
         let options = tx.catalog()?.property(home, Property::OptionsOf(&table)).map(String::from);
         if options.is_some() || !tx.catalog()?.writers(home, &table).is_empty() {
             let options: Vec<(String, String)> = serde_json::from_str(&options.unwrap_or_default()).unwrap_or_default();
-            let mode = cast_mode(&options)?.map_or_else(|| settings::CAST_MODE.get(tx.connection), Ok)?;
+            let mode = cast_mode(&options)?.map_or_else(|| settings::CAST_MODE.get(tx.link()), Ok)?;
             let query = format!("({} FROM ({}\n))", &sql[write.prefix.clone()], &sql[inserted.source.clone()]);
             let is_values = tokens(&sql[inserted.source.clone()]).next().is_some_and(|token| token.is("values"));
             for (from, to) in inserted_columns(tx, &query, inserted, &table.sql(home))? {
@@ -81,14 +81,14 @@ pub fn check_inserts_into_sinks(tx: &mut Transaction, sql: &str, write: &Write) 
 
 /// Each column of `query` with the one that it goes to. What does not bind is left for DuckDB to report.
 fn inserted_columns(
-    tx: &Transaction,
+    tx: &ReadTransaction,
     query: &str,
     inserted: &Inserted,
     table: &str,
 ) -> Result<Vec<(TableColumn, TableColumn)>> {
     let (given, columns) = (
-        tx.connection.as_user(|_| tx.given.describe(&format!("FROM {query}"))).unwrap_or_default(),
-        columns_of(tx.connection, table)?,
+        tx.connection().as_user(|_| tx.given().describe(&format!("FROM {query}"))).unwrap_or_default(),
+        columns_of(tx.connection(), table)?,
     );
     let named = |name: &String| columns.iter().find(|column| column.name.eq_ignore_ascii_case(name));
     let pair = |(position, from): (usize, TableColumn)| {

@@ -5,27 +5,40 @@ use db::{Queryable, params};
 
 use super::inputs::inputs_of;
 use crate::error::{Error, Result};
-use crate::transaction::{Transaction, with_stack};
+use crate::transaction::{AnyTransaction, Caller, ReadTransaction, with_stack};
 
-/// Runs `work` on a statement that defines a view, with its query in DuckDB's SQL.
-pub fn translated<T>(
-    tx: &mut Transaction,
-    sql: &str,
+use std::borrow::Cow;
+
+/// A statement that defines a view, with its query in DuckDB's SQL.
+pub struct Translated<'q> {
+    sql: Cow<'q, str>,
     create: CreateView,
-    work: impl FnOnce(&mut Transaction, &str, &CreateView) -> Result<T>,
-) -> Result<T> {
-    if !tx.reads_spark() {
-        return work(tx, sql, &create);
+}
+
+impl<'q> Translated<'q> {
+    pub fn of(tx: &mut Caller, sql: &'q str, create: CreateView) -> Result<Self> {
+        if !tx.reads_spark() {
+            return Ok(Self { sql: sql.into(), create });
+        }
+        let typed = &sql[create.query.clone()];
+        let query = tx.looking(|tx| {
+            let [home, ..] = tx.place_for_new(&create.name)?;
+            let query = with_stack(|| spark::translate(typed, &mut Lookup { tx: tx.reader(), home }));
+            query.map_err(|error| Error::from(error).shifted(0, create.query.start))
+        })?;
+        let create = CreateView { query: 0..query.len(), spark_query: Some(typed.to_owned()), ..create };
+        Ok(Self { sql: query.into(), create })
     }
-    let (typed, [home, ..]) = (&sql[create.query.clone()], tx.place_for_new(&create.name)?);
-    let query = with_stack(|| spark::translate(typed, &mut Lookup { tx, home }));
-    let query = query.map_err(|error| Error::from(error).shifted(0, create.query.start))?;
-    let create = CreateView { query: 0..query.len(), spark_query: Some(typed.to_owned()), ..create };
-    work(tx, &query, &create).map_err(Error::without_position)
+
+    /// An error keeps its position only in text that the user typed.
+    pub fn run<T>(&self, work: impl FnOnce(&str, &CreateView) -> Result<T>) -> Result<T> {
+        let is_typed = matches!(self.sql, Cow::Borrowed(_));
+        work(&self.sql, &self.create).map_err(|error| if is_typed { error } else { error.without_position() })
+    }
 }
 
 struct Lookup<'a, 's> {
-    tx: &'a mut Transaction<'s>,
+    tx: ReadTransaction<'a, 's>,
     home: String,
 }
 
@@ -35,9 +48,9 @@ impl spark::Catalog for Lookup<'_, '_> {
             // A table without a history binds only once its pin is taken off.
             let runnable = match scans(query).is_empty() {
                 true => query.to_owned(),
-                false => inputs_of(self.tx, &self.home, query, false, None)?.runnable(query),
+                false => inputs_of(&mut self.tx, &self.home, query, false, None)?.runnable(query),
             };
-            Ok(self.tx.connection.as_user(|user| user.describe(&runnable))?)
+            Ok(self.tx.connection().as_user(|user| user.describe(&runnable))?)
         };
         let fields = describe().map_err(|error| error.to_string())?;
         Ok(fields.into_iter().map(|field| (field.name, field.type_name)).collect())
@@ -55,7 +68,7 @@ impl spark::Catalog for Lookup<'_, '_> {
              AND lower(function_name) = lower($1) AND {is_reached}"
         );
         self.tx
-            .connection
+            .connection()
             .as_user(|user| user.query(&query, &params![last, qualifiers.last()]))
             .is_ok_and(|rows| !rows.is_empty())
     }

@@ -12,7 +12,7 @@ use super::index::{mend_index, note_index_change};
 use crate::catalog::{UserIndex, View, own_place, unique_name};
 use crate::error::{Error, Result};
 use crate::sink::check_unique;
-use crate::transaction::{Action, Transaction};
+use crate::transaction::{Action, ReadTransaction, WriteTransaction, Writer};
 
 /// All views' tables are in `main`, so the indexes of other schemas carry that in their names.
 fn stored_name(view: &View, index: &UserIndex) -> String {
@@ -32,7 +32,7 @@ fn obstacle(plan: &Plan, columns: &[String]) -> Option<String> {
     })
 }
 
-fn build(tx: &mut Transaction, view: &View, index: &UserIndex) -> Result<()> {
+fn build(tx: &mut ReadTransaction, view: &View, index: &UserIndex) -> Result<()> {
     let plan = view.plan()?;
     let (root, outputs) = (plan.root(), index.columns.iter().filter_map(|name| output(&plan, name)));
     // A column that is the same in every row is not stored, and would narrow nothing down.
@@ -42,11 +42,11 @@ fn build(tx: &mut Transaction, view: &View, index: &UserIndex) -> Result<()> {
     }
     let columns = list(outputs, |(_, column)| identifier(root.stored_name(root.holder(column))));
     let (name, table) = (identifier(&stored_name(view, index)), view.state_table(&plan, root.id));
-    Ok(tx.connection.execute(&format!("CREATE INDEX {name} ON {table} ({columns})")).map(drop)?)
+    Ok(tx.connection().execute(&format!("CREATE INDEX {name} ON {table} ({columns})")).map(drop)?)
 }
 
 /// For a view whose table of rows was just made. An index that no longer fits it is given up.
-pub(super) fn build_user_indexes(tx: &mut Transaction, view: &View) -> Result<()> {
+pub(super) fn build_user_indexes(tx: &mut WriteTransaction, view: &View) -> Result<()> {
     let mut kept = Vec::new();
     for index in tx.catalog()?.user_indexes(view)? {
         match obstacle(&*view.plan()?, &index.columns) {
@@ -55,17 +55,17 @@ pub(super) fn build_user_indexes(tx: &mut Transaction, view: &View) -> Result<()
         }
     }
     tx.store()?.set_user_indexes(view, &kept)?;
-    let scope = Scope::plain(tx.connection);
+    let scope = Scope::plain(tx.connection());
     Ok(check_unique(tx.catalog()?, &scope, view, None)?)
 }
 
-pub(super) fn drop_stored_index(tx: &mut Transaction, view: &View, index: &UserIndex) -> Result<()> {
+pub(super) fn drop_stored_index(tx: &mut ReadTransaction, view: &View, index: &UserIndex) -> Result<()> {
     let name = qualified(&[&view.home, "main", &stored_name(view, index)]);
-    Ok(tx.connection.execute(&format!("DROP INDEX IF EXISTS {name}")).map(drop)?)
+    Ok(tx.connection().execute(&format!("DROP INDEX IF EXISTS {name}")).map(drop)?)
 }
 
 /// The view that has the index which a name means, and that index.
-pub fn index_named(tx: &mut Transaction, name: &Name) -> Result<Option<(Arc<View>, UserIndex)>> {
+pub fn index_named(tx: &mut ReadTransaction, name: &Name) -> Result<Option<(Arc<View>, UserIndex)>> {
     for view in tx.catalog()?.views.clone() {
         let own = tx.catalog()?.user_indexes(&view)?.into_iter().find(|own| own.name.eq_ignore_ascii_case(name.last()));
         let beside = Name([name.qualifiers(), std::slice::from_ref(&view.name.name)].concat());
@@ -76,7 +76,7 @@ pub fn index_named(tx: &mut Transaction, name: &Name) -> Result<Option<(Arc<View
     Ok(None)
 }
 
-pub fn drop_index(tx: &mut Transaction, view: &View, index: &UserIndex) -> Result<Vec<Action>> {
+pub fn drop_index(tx: &mut Writer, view: &View, index: &UserIndex) -> Result<Vec<Action>> {
     tx.atomically(|tx| {
         let mut indexes = tx.catalog()?.user_indexes(view)?;
         indexes.retain(|own| own != index);
@@ -87,7 +87,7 @@ pub fn drop_index(tx: &mut Transaction, view: &View, index: &UserIndex) -> Resul
 }
 
 /// In apply mode an index of the same name is brought in line with the statement.
-pub fn create_user_index(tx: &mut Transaction, view: &View, create: &CreateIndex) -> Result<Vec<Action>> {
+pub fn create_user_index(tx: &mut Writer, view: &View, create: &CreateIndex) -> Result<Vec<Action>> {
     let refusal = |cause: &str| Error::new(format!("cannot create an index on {}, because {cause}", view.name));
     let columns = create.columns.clone().ok_or_else(|| {
         refusal("a materialized view takes indexes only on a plain list of its columns")
@@ -125,7 +125,7 @@ pub fn create_user_index(tx: &mut Transaction, view: &View, create: &CreateIndex
             replaced.iter().try_for_each(|old| drop_stored_index(tx, view, old))?;
             tx.store()?.set_user_indexes(view, &[indexes, vec![index.clone()]].concat())?;
             if has_table {
-                let scope = Scope::plain(tx.connection);
+                let scope = Scope::plain(tx.connection());
                 check_unique(tx.catalog()?, &scope, view, None)?;
                 build(tx, view, &index)?;
             }
@@ -136,9 +136,9 @@ pub fn create_user_index(tx: &mut Transaction, view: &View, create: &CreateIndex
 }
 
 /// Those on the tables and on the views of a view's schema.
-fn names_of_indexes(tx: &mut Transaction, view: &View) -> Result<Vec<String>> {
+fn names_of_indexes(tx: &mut ReadTransaction, view: &View) -> Result<Vec<String>> {
     let query = "SELECT index_name FROM duckdb_indexes() WHERE database_name = $1 AND schema_name = $2";
-    let mut names: Vec<String> = tx.connection.all(query, &params![&view.home, &view.name.schema])?;
+    let mut names: Vec<String> = tx.connection().all(query, &params![&view.home, &view.name.schema])?;
     let catalog = tx.catalog()?;
     for other in
         catalog.views.iter().filter(|other| (&other.home, &other.name.schema) == (&view.home, &view.name.schema))

@@ -14,7 +14,7 @@ pub use reader::{Extent, Reader};
 pub use reading::{Order, Reading};
 pub use records::{Record, Records};
 pub use topic::{Description, KnownTopic, TopicConfig, TopicId};
-pub use writer::Writer;
+pub use writer::TopicWriter;
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};

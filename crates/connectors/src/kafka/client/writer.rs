@@ -26,7 +26,7 @@ impl ProducerContext for Listener {
 type Client = Arc<BaseProducer<Listener>>;
 
 /// After any failure it is of no more use. Dropping it discards what it has not sent.
-pub struct Writer {
+pub struct TopicWriter {
     pub cluster: Cluster,
     /// By the most bytes that they put in a batch, which librdkafka cannot set for one topic.
     producers: RefCell<HashMap<u64, Client>>,
@@ -45,7 +45,7 @@ pub struct Sending<'a> {
     interrupted: Interrupted<'a>,
 }
 
-impl Writer {
+impl TopicWriter {
     pub fn new(cluster: &Cluster) -> Self {
         Self { cluster: cluster.clone(), producers: RefCell::default(), reduced: RefCell::default() }
     }

@@ -9,8 +9,6 @@ mod unchanged;
 
 use std::ops::Range;
 
-use engine::bind::ObjectName;
-use engine::catalog::Catalog;
 use engine::error::{Error, Result};
 
 use super::catalog::Topic;

@@ -78,7 +78,7 @@ fn connect(connection: &Connection, connectors: Connectors, stored: &str) -> DbR
     address.ok_or_else(|| DbError::other("the stored address of the registry is damaged"))?.connect()
 }
 
-impl Store<'_> {
+impl<Access> Store<'_, Access> {
     /// Takes a view's lease in a registry on a server. The inner error names the worker that has it instead.
     pub fn claim(
         &self,

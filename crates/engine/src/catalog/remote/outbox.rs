@@ -23,22 +23,7 @@ fn refusal(outcome: DbResult<()>) -> DbResult<Option<DbError>> {
     }
 }
 
-impl Store<'_> {
-    /// The statement is stored in pieces, since the SQL name of the registry's schema is known only on delivery.
-    pub(in crate::catalog) fn add_to_outbox(
-        &mut self,
-        home: &str,
-        table: &str,
-        statement: &str,
-        parameters: &[Value],
-    ) -> DbResult<()> {
-        let piece = |(n, piece): (usize, &str)| if n == 0 { String::new() } else { table.to_owned() } + &with_constants(piece, parameters);
-        let pieces: Vec<String> = statement.split('#').enumerate().map(piece).collect();
-        self.remote.undelivered.insert(home.to_owned());
-        let insert = "INSERT INTO # SELECT coalesce(max(position), 0) + 1, uuid(), $1 FROM #";
-        self.write(home, "openivm_outbox", insert, &params![to_json(&pieces)])
-    }
-
+impl<Access> Store<'_, Access> {
     /// Empties the outbox into the registry, and says what that refused. No transaction may be open, and no other
     /// session may be delivering.
     pub fn deliver(&mut self, home: &str) -> DbResult<Vec<String>> {
@@ -56,7 +41,8 @@ impl Store<'_> {
             refusals.push(match refusal(self.deliver_all(home, &[(id.clone(), storable)]))? {
                 None => format!("the registry has ? in place of characters that it cannot store: {reason}"),
                 Some(reason) => {
-                    self.write(home, "openivm_outbox", "DELETE FROM # WHERE id = $1", &params![id])?;
+                    let delete = format!("DELETE FROM {} WHERE id = $1", own_table(home, "openivm_outbox"));
+                    self.connection.write(&delete, &params![id])?;
                     format!("the registry refused a change, and goes on without it: {reason}")
                 }
             });
@@ -88,5 +74,22 @@ impl Store<'_> {
         }
         registry.commit(&statements)?;
         connection.execute(&format!("DELETE FROM {outbox} WHERE id IN ({ids})")).map(drop)
+    }
+}
+
+impl Store<'_> {
+    /// The statement is stored in pieces, since the SQL name of the registry's schema is known only on delivery.
+    pub(in crate::catalog) fn add_to_outbox(
+        &mut self,
+        home: &str,
+        table: &str,
+        statement: &str,
+        parameters: &[Value],
+    ) -> DbResult<()> {
+        let piece = |(n, piece): (usize, &str)| if n == 0 { String::new() } else { table.to_owned() } + &with_constants(piece, parameters);
+        let pieces: Vec<String> = statement.split('#').enumerate().map(piece).collect();
+        self.remote.undelivered.insert(home.to_owned());
+        let insert = "INSERT INTO # SELECT coalesce(max(position), 0) + 1, uuid(), $1 FROM #";
+        self.write(home, "openivm_outbox", insert, &params![to_json(&pieces)])
     }
 }

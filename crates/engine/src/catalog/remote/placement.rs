@@ -47,7 +47,7 @@ impl Catalog {
     }
 }
 
-impl Store<'_> {
+impl<Access> Store<'_, Access> {
     pub(in crate::catalog) fn registry(&mut self, home: &str) -> DbResult<Registry<'_>> {
         let place = self.placement(home)?;
         self.remote.open((self.connection, self.catalog.connectors), home, &place, false).map_err(unreachable)
@@ -59,14 +59,6 @@ impl Store<'_> {
             Arc::make_mut(self.catalog).controls.remove(&home);
             self.remote.undelivered.insert(home);
         }
-    }
-
-    /// Gives a database an id, by which a registry elsewhere knows it.
-    pub fn identify(&mut self, home: &str) -> DbResult<()> {
-        if self.property(home, Property::Id).is_some() {
-            return Ok(());
-        }
-        self.set_property(home, Property::Id, Some(&self.connection.one::<String>("SELECT uuid()::VARCHAR", &[])?))
     }
 
     /// All the registry's rows, by table.
@@ -92,6 +84,16 @@ impl Store<'_> {
         statements.extend(OUTSIDE_TABLES.iter().map(|table| definition(table, &registry.table(table.0), false)));
         statements.extend((!is_ours).then(|| with_constants(&format!("INSERT INTO {owners} VALUES ($1)"), &id)));
         registry.commit(&statements).map(|()| rows.is_some())
+    }
+}
+
+impl Store<'_> {
+    /// Gives a database an id, by which a registry elsewhere knows it.
+    pub fn identify(&mut self, home: &str) -> DbResult<()> {
+        if self.property(home, Property::Id).is_some() {
+            return Ok(());
+        }
+        self.set_property(home, Property::Id, Some(&self.connection.one::<String>("SELECT uuid()::VARCHAR", &[])?))
     }
 
     /// Makes `to` the place of the registry, in the caller's transaction. A place at home gets `rows`.

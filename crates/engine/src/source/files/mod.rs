@@ -22,7 +22,7 @@ use super::follower::{Follower, outline};
 use super::{Changes, Pending, Source, Tracker};
 use crate::bind::{FileScan, ObjectName, TableColumn, column_changes, columns_of};
 use crate::catalog::marks::Mark;
-use crate::catalog::{Catalog, View};
+use crate::catalog::{Catalog, Reading, View};
 use crate::error::{Error, Notice, Result};
 use crate::settings::with_settings;
 
@@ -66,7 +66,7 @@ impl Source for Files<'_> {
         Some("files")
     }
 
-    fn describe(&self, _: &mut Tracker) -> Result<String> {
+    fn describe(&self, _: &mut Tracker<Reading>) -> Result<String> {
         let kept = match self.digest {
             _ if !self.keeps_rows => return Ok("new files are read; no rows are kept".to_owned()),
             Some(digest) if digest.is_aggregate() => "a row per file and group is",
@@ -80,7 +80,7 @@ impl Source for Files<'_> {
         Ok(tracker.store.list_source(self.view, self.name, "files", None)?)
     }
 
-    fn pending(&self, tracker: &mut Tracker) -> Result<Pending> {
+    fn pending(&self, tracker: &mut Tracker<Reading>) -> Result<Pending> {
         let changes = self.moved(tracker.connection).map_err(|error| Error::from(error).of_input())?;
         Ok(Pending {
             changes,
@@ -89,7 +89,7 @@ impl Source for Files<'_> {
         })
     }
 
-    fn outline(&self, _: &mut Tracker) -> Result<Changes> {
+    fn outline(&self, _: &mut Tracker<Reading>) -> Result<Changes> {
         let all = format!("(SELECT {}true FROM {})", self.as_changes(), self.scan.call(self.base));
         Ok(outline(self.as_source(&if self.keeps_rows { self.copy() } else { all }), self.name))
     }

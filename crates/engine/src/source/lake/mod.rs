@@ -13,7 +13,7 @@ use self::history::Lake;
 use super::follower::{Follower, outline};
 use super::{Changes, Pending, Source, Tracker};
 use crate::bind::{ObjectName, columns_of};
-use crate::catalog::{Catalog, View, database_type};
+use crate::catalog::{Catalog, Reading, View, database_type};
 use crate::error::{Error, Result};
 
 pub struct LakeSource<'a> {
@@ -36,7 +36,7 @@ impl Source for LakeSource<'_> {
         Some("ducklake")
     }
 
-    fn describe(&self, _: &mut Tracker) -> Result<String> {
+    fn describe(&self, _: &mut Tracker<Reading>) -> Result<String> {
         Ok("changes read from the lake's snapshots".to_owned())
     }
 
@@ -45,12 +45,12 @@ impl Source for LakeSource<'_> {
         Ok(tracker.store.list_source(view, name, "ducklake", Some([name.catalog(&view.home), &name.schema]))?)
     }
 
-    fn pending(&self, tracker: &mut Tracker) -> Result<Pending> {
+    fn pending(&self, tracker: &mut Tracker<Reading>) -> Result<Pending> {
         let moved = self.lake().moved(tracker.connection)?;
         Ok(Pending { changes: *moved.as_ref().unwrap_or(&0), reason: moved.err(), age: None })
     }
 
-    fn outline(&self, _: &mut Tracker) -> Result<Changes> {
+    fn outline(&self, _: &mut Tracker<Reading>) -> Result<Changes> {
         Ok(outline(self.name().sql(&self.view.home), self.name()))
     }
 

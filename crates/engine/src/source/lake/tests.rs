@@ -106,7 +106,7 @@ impl View {
     fn lake(&self) -> Lake<'_> {
         Lake {
             follower: Follower {
-                marks: Marks { home: self.home, layout: Default::default(), view: "v", source: 0 },
+                marks: Marks { home: self.home, view: "v", source: 0 },
                 columns: self.columns.clone(),
             },
             table: &self.table,

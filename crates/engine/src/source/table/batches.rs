@@ -39,6 +39,14 @@ pub fn default_batch(source: &TrackedTable) -> u64 {
     (source.last_batch / DEFAULT_STEP + 1) * DEFAULT_STEP
 }
 
+impl TrackedTable {
+    /// Whether a row that is logged as for an `earlier` state of it is still in its open batch.
+    pub fn continues_log_of(&self, earlier: &Self) -> bool {
+        let was_made_anew = self.slowest_cursor().abs_diff(earlier.slowest_cursor()) > MOST_DELETED.get();
+        !was_made_anew && (self.capture != CaptureKind::Triggers || default_batch(self) == default_batch(earlier))
+    }
+}
+
 /// For statements that read a table of changes, which has those after `cursor`.
 pub fn planning(source: &TrackedTable, cursor: u64) -> Planning {
     if source.last_batch - cursor <= FEW_KEPT.get() { Planning::Once } else { Planning::EachTime }
@@ -134,6 +142,11 @@ impl Known {
     pub fn forget(&mut self, table: &Id) {
         self.polled.remove(table);
         self.open.remove(table);
+        self.expect_logged_write(table);
+    }
+
+    /// Such a write leaves nothing more for a scan to find, and adds to the size of the open batch.
+    pub fn expect_logged_write(&mut self, table: &Id) {
         self.unclosed.remove(table);
         self.staleness.clear();
         let writes = self.writes_until_count.entry(table.clone()).or_default();
@@ -143,11 +156,6 @@ impl Known {
     /// The size of a table's open batch, if that is known.
     pub fn open(&self, table: &Id) -> Option<Open> {
         self.open.get(table).copied()
-    }
-
-    /// For a write that is about to be logged, and so will add to `open`.
-    pub fn keep_counting(&mut self, table: Id, open: Option<Open>) {
-        self.open.extend(open.map(|open| (table, open)));
     }
 
     pub(super) fn count_logged(&mut self, table: &TrackedTable, changes: u64, growth: i64) {
@@ -201,7 +209,7 @@ fn closes_at_once(table: &TrackedTable) -> bool {
     table.capture == CaptureKind::View
 }
 
-impl Tracker<'_> {
+impl<Access> Tracker<'_, Access> {
     /// Finds the sizes that are not known yet.
     pub fn count_open_batches(&mut self, tables: &[TrackedTable]) -> DbResult<()> {
         let is_unknown = |table: &&TrackedTable| !self.known.open.contains_key(&table.id()) && !closes_at_once(table);
@@ -261,7 +269,7 @@ impl Tracker<'_> {
     pub fn pending_for(&mut self, reader: &Id, table: &TrackedTable) -> DbResult<u64> {
         match self.is_all_logged(table) {
             true => self.logged_for(reader, table),
-            false => Ok(table.ahead_of(&reader.1) + capture(table.capture).unclosed(self, table)?),
+            false => Ok(table.ahead_of(&reader.1) + capture(table.capture).unclosed(&mut self.reading(), table)?),
         }
     }
 
@@ -270,6 +278,15 @@ impl Tracker<'_> {
         is_closed && self.is_all_logged(table) && table.ahead_of(reader) == 0
     }
 
+    /// DuckDB skips an update in place from 0.0 to -0.0, or from a month to 30 days, which is logged all the same.
+    fn may_log_skipped_update(&mut self, reader: &Id, table: &TrackedTable) -> DbResult<bool> {
+        let (open, tests) = (self.open_batch(reader, table)?, respelling_tests(table));
+        let query = format!("SELECT {} FROM {}", tests.join(" OR "), open_rows(table));
+        Ok(open.growth.unsigned_abs() < open.changes && !tests.is_empty() && self.connection.one(&query, &[])?)
+    }
+}
+
+impl Tracker<'_> {
     /// Puts all that has happened to one of a reader's tables into closed batches, and gives the table as it is then.
     pub fn close_batch_for(&mut self, reader: &Id, table: &TrackedTable) -> DbResult<TrackedTable> {
         let kind = capture(table.capture);
@@ -320,13 +337,6 @@ impl Tracker<'_> {
     /// Closes the open batch, whichever view will read it.
     pub fn bring_up_to_date(&mut self, table: &TrackedTable) -> DbResult<TrackedTable> {
         self.close_batch_for(&Id::default(), table)
-    }
-
-    /// DuckDB skips an update in place from 0.0 to -0.0, or from a month to 30 days, which is logged all the same.
-    fn may_log_skipped_update(&mut self, reader: &Id, table: &TrackedTable) -> DbResult<bool> {
-        let (open, tests) = (self.open_batch(reader, table)?, respelling_tests(table));
-        let query = format!("SELECT {} FROM {}", tests.join(" OR "), open_rows(table));
-        Ok(open.growth.unsigned_abs() < open.changes && !tests.is_empty() && self.connection.one(&query, &[])?)
     }
 
     fn close(&mut self, reader: &Id, source: &TrackedTable, open: Open) -> DbResult<()> {

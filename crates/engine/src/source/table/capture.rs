@@ -9,7 +9,7 @@ use super::snapshot::BySnapshot;
 use super::triggers::ByTriggers;
 use super::view::ByRefresh;
 use crate::bind::{ObjectName, TableColumn, column_changes, columns_of};
-use crate::catalog::{CaptureKind, TrackedTable, own_place};
+use crate::catalog::{CaptureKind, Reading, TrackedTable, own_place};
 use crate::source::Tracker;
 
 /// Whether there is a table, and no view, of a name in a tracked table's database.
@@ -59,7 +59,7 @@ pub trait Capture {
     }
 
     /// How many rows the open batch would have after [`Self::poll`]. It writes nothing.
-    fn unclosed(&self, _: &mut Tracker, _: &TrackedTable) -> DbResult<u64> {
+    fn unclosed(&self, _: &mut Tracker<Reading>, _: &TrackedTable) -> DbResult<u64> {
         Ok(0)
     }
 
@@ -72,7 +72,7 @@ pub trait Capture {
     fn keeps_checksum(&self, changes: u64) -> bool;
 
     /// Why the logged changes cannot be trusted, if they cannot. It writes nothing.
-    fn fault(&self, _: &Tracker, _: &TrackedTable, _: IsTable) -> DbResult<Option<String>> {
+    fn fault(&self, _: &Tracker<Reading>, _: &TrackedTable, _: IsTable) -> DbResult<Option<String>> {
         Ok(None)
     }
 }
@@ -89,7 +89,7 @@ fn lost_record(table: &TrackedTable) -> String {
     format!("the record of changes to {} was dropped", table.name)
 }
 
-impl Tracker<'_> {
+impl<Access> Tracker<'_, Access> {
     /// What is wrong with a source's columns, or with its table of changes.
     pub fn misshapen(&self, source: &TrackedTable) -> Option<String> {
         let is_lost = || columns_of(self.connection, &source.delta_table()).is_err();
@@ -110,14 +110,16 @@ impl Tracker<'_> {
     }
 
     /// Why a table's pending changes cannot be trusted, if they cannot. It writes nothing.
-    pub fn fault(&self, table: &TrackedTable, is_table: IsTable) -> DbResult<Option<String>> {
+    pub fn fault(&mut self, table: &TrackedTable, is_table: IsTable) -> DbResult<Option<String>> {
         match self.changed_columns(table) {
             None if !is_table(&own_place(&table.key))? => Ok(Some(lost_record(table))),
-            None => capture(table.capture).fault(self, table, is_table),
+            None => capture(table.capture).fault(&self.reading(), table, is_table),
             fault => Ok(fault),
         }
     }
+}
 
+impl Tracker<'_> {
     pub fn resume(&self, table: &TrackedTable) -> DbResult<()> {
         capture(table.capture).resume(self.connection, table)
     }

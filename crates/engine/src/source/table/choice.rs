@@ -52,7 +52,7 @@ pub fn column_against_triggers(columns: &[TableColumn]) -> Option<&'static str> 
     }
 }
 
-impl Tracker<'_> {
+impl<Access> Tracker<'_, Access> {
     /// The capture for a table that nothing was asked for.
     pub fn default_capture(&self, home: &str) -> DbResult<CaptureKind> {
         let stored = self.store.property(home, Property::DefaultCapture).and_then(CaptureKind::parse);
@@ -111,7 +111,9 @@ impl Tracker<'_> {
         let obstacle = self.obstacle_to_triggers(home, name)?;
         Ok((if obstacle.is_some() { CaptureKind::Snapshot } else { CaptureKind::Triggers }, obstacle))
     }
+}
 
+impl Tracker<'_> {
     /// Chooses for a table that is about to be tracked, and tells the user what follows from the choice.
     pub fn choose_for_new(&mut self, home: &str, name: &ObjectName) -> DbResult<CaptureKind> {
         let (kind, obstacle) = self.choose(home, name)?;

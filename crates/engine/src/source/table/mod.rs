@@ -7,6 +7,7 @@ pub mod batches;
 mod capture;
 mod changes;
 mod choice;
+mod held;
 mod logged_write;
 mod row_ids;
 pub mod snapshot;
@@ -17,6 +18,7 @@ mod view;
 pub use batches::{Known, Staleness, few_changes, rows_after};
 pub use changes::{difference, log};
 pub use choice::{column_against_triggers, primary_key};
+pub use held::Held;
 pub use logged_write::{Repeatable, Written};
 pub use snapshot::{Survey, has_row_ids, rows_unlike_copy};
 
@@ -27,7 +29,7 @@ use self::capture::capture;
 use self::changes::TIMESTAMP;
 use super::{Changes, Pending, Source, Tracker};
 use crate::bind::ObjectName;
-use crate::catalog::{CaptureKind, Catalog, Note, SourceUse, Time, TrackedTable, View};
+use crate::catalog::{CaptureKind, Catalog, Note, Reading, SourceUse, Time, TrackedTable, View};
 use crate::error::Result;
 
 pub struct TableSource<'a> {
@@ -50,7 +52,7 @@ impl Source for TableSource<'_> {
         self.tracked(catalog).map(|table| table.capture.word())
     }
 
-    fn describe(&self, tracker: &mut Tracker) -> Result<String> {
+    fn describe(&self, tracker: &mut Tracker<Reading>) -> Result<String> {
         let (home, name) = (&self.view.home, &self.used.name);
         let kind = match tracker.store.table(home, name) {
             Some(table) => table.capture,
@@ -64,7 +66,7 @@ impl Source for TableSource<'_> {
         Ok(tracker.subscribe(&self.view.id(), &self.used.name, &self.used.columns)?)
     }
 
-    fn pending(&self, tracker: &mut Tracker) -> Result<Pending> {
+    fn pending(&self, tracker: &mut Tracker<Reading>) -> Result<Pending> {
         let Some(table) = self.tracked(&tracker.store).cloned() else { return Ok(Pending::default()) };
         if let Some(reason) = tracker.reason_change_is_unknown(&table) {
             return Ok(Pending { reason: Some(reason), ..Pending::default() });
@@ -73,7 +75,7 @@ impl Source for TableSource<'_> {
         Ok(Pending { changes, reason: self.gap(&tracker.store), age: None })
     }
 
-    fn behind_since(&self, tracker: &mut Tracker) -> Result<Option<Time>> {
+    fn behind_since(&self, tracker: &mut Tracker<Reading>) -> Result<Option<Time>> {
         let Some(table) = self.tracked(&tracker.store) else { return Ok(None) };
         // What a scan or a view's refresh logs is older than its row in the log.
         let is_logged_as_written = match table.capture {
@@ -92,12 +94,12 @@ impl Source for TableSource<'_> {
         Ok(tracker.connection.one(&format!("SELECT {oldest} FROM {log} WHERE {BATCH} > {cursor}"), &[])?)
     }
 
-    fn is_known_idle(&self, tracker: &Tracker) -> bool {
+    fn is_known_idle(&self, tracker: &Tracker<Reading>) -> bool {
         self.gap(&tracker.store).is_none()
             && self.tracked(&tracker.store).is_some_and(|table| tracker.is_known_idle(&self.view.key, table))
     }
 
-    fn outline(&self, tracker: &mut Tracker) -> Result<Changes> {
+    fn outline(&self, tracker: &mut Tracker<Reading>) -> Result<Changes> {
         let (home, name) = (&self.view.home, &self.used.name);
         // A view is read beneath its ORDER BY.
         let is_read = |name: &str| self.used.columns.iter().any(|used| used.eq_ignore_ascii_case(name));
@@ -113,7 +115,7 @@ impl Source for TableSource<'_> {
     }
 
     fn changes(&self, tracker: &mut Tracker, is_first_load: bool) -> Result<Changes> {
-        let outline = self.outline(tracker)?;
+        let outline = self.outline(&mut tracker.reading())?;
         let Some(table) = self.tracked(&tracker.store).filter(|_| !is_first_load).cloned() else { return Ok(outline) };
         let table = tracker.close_batch_for(&self.view.id(), &table)?;
         let (count, changed_rows) = (table.ahead_of(&self.view.key), rows_after(&table, table.cursors[&self.view.key]));

@@ -21,7 +21,7 @@ fn our_tables(table: &TrackedTable) -> Vec<String> {
     [vec![table.key.clone()], capture(table.capture).own_tables(table)].concat()
 }
 
-impl Tracker<'_> {
+impl<Access> Tracker<'_, Access> {
     pub fn latest(&self, source: &TrackedTable) -> TrackedTable {
         self.store.table(&source.home, &source.name).unwrap_or(source).clone()
     }
@@ -35,7 +35,9 @@ impl Tracker<'_> {
         };
         unique_name(&format!("openivm_delta_{stem}"), is_taken)
     }
+}
 
+impl Tracker<'_> {
     /// Has a reader follow a table from its present rows on.
     pub fn subscribe(&mut self, (home, reader): &Id, name: &ObjectName, used: &[String]) -> DbResult<()> {
         let known = self.store.table(home, name).cloned();

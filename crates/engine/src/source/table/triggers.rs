@@ -9,7 +9,7 @@ use db::{Connection, DbResult, Queryable, params};
 use super::batches::{expected, open_rows};
 use super::capture::{Capture, IsTable};
 use super::changes::{column_list, fingerprint, row_hash};
-use crate::catalog::{CaptureKind, TrackedTable};
+use crate::catalog::{CaptureKind, Reading, TrackedTable};
 use crate::source::Tracker;
 
 pub struct ByTriggers;
@@ -81,7 +81,7 @@ impl Capture for ByTriggers {
         changes <= MOST_HASHED.get()
     }
 
-    fn fault(&self, tracker: &Tracker, table: &TrackedTable, _: IsTable) -> DbResult<Option<String>> {
+    fn fault(&self, tracker: &Tracker<Reading>, table: &TrackedTable, _: IsTable) -> DbResult<Option<String>> {
         let (connection, name) = (tracker.connection, &table.name);
         if !are_intact(connection, table)? {
             return Ok(Some(format!("{name} was replaced or imported, or lost its triggers")));

@@ -65,15 +65,7 @@ struct Owed<'a> {
     last_row_id: i64,
 }
 
-impl Tracker<'_> {
-    /// Runs a plain `INSERT ... VALUES`, which is `sql` to its end, and logs the rows that it returns. Gives their number.
-    pub fn insert_values(&mut self, given: &Scope, sql: &str, table: &TrackedTable) -> DbResult<u64> {
-        let (connection, statement) = (self.connection, format!("{sql} RETURNING {}true", column_list(table, false)));
-        let rows = connection.as_user(|_| given.collect(connection, &statement))?;
-        let scope = Scope { tables: vec![(INSERTED.to_owned(), &rows)], ..Scope::plain(connection) };
-        self.log_rows(scope, table, INSERTED, 1).map_err(DbError::without_position).map(|()| rows.rows)
-    }
-
+impl<Access> Tracker<'_, Access> {
     /// Whether an UPDATE may be too large for triggers. `filter` is given if its condition is repeatable.
     ///
     /// With a trigger, DuckDB updates a table that has an index by deleting and inserting rows. It fails fatally once
@@ -99,6 +91,16 @@ impl Tracker<'_> {
             table.sql_name()
         );
         self.connection.repeated(Planning::EachTime).one(&last, &[])
+    }
+}
+
+impl Tracker<'_> {
+    /// Runs a plain `INSERT ... VALUES`, which is `sql` to its end, and logs the rows that it returns. Gives their number.
+    pub fn insert_values(&mut self, given: &Scope, sql: &str, table: &TrackedTable) -> DbResult<u64> {
+        let (connection, statement) = (self.connection, format!("{sql} RETURNING {}true", column_list(table, false)));
+        let rows = connection.as_user(|_| given.collect(connection, &statement))?;
+        let scope = Scope { tables: vec![(INSERTED.to_owned(), &rows)], ..Scope::plain(connection) };
+        self.log_rows(scope, table, INSERTED, 1).map_err(DbError::without_position).map(|()| rows.rows)
     }
 
     /// Runs the statement. An error has a position only if that is a place in `written.sql`.

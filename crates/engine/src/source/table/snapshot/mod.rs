@@ -20,7 +20,7 @@ use self::copy::{TableCopy, hashes_name};
 use self::layout::layout_name;
 use super::batches::open_rows;
 use super::capture::{Capture, IsTable, Polled};
-use crate::catalog::{TrackedTable, own_place};
+use crate::catalog::{Reading, TrackedTable, own_place};
 use crate::source::Tracker;
 
 pub struct BySnapshot;
@@ -57,7 +57,7 @@ impl Capture for BySnapshot {
         }
     }
 
-    fn unclosed(&self, tracker: &mut Tracker, table: &TrackedTable) -> DbResult<u64> {
+    fn unclosed(&self, tracker: &mut Tracker<Reading>, table: &TrackedTable) -> DbResult<u64> {
         if let Some(changes) = tracker.known.unclosed.get(&table.id()) {
             return Ok(*changes);
         }
@@ -87,7 +87,7 @@ impl Capture for BySnapshot {
         false
     }
 
-    fn fault(&self, tracker: &Tracker, table: &TrackedTable, is_table: IsTable) -> DbResult<Option<String>> {
+    fn fault(&self, tracker: &Tracker<Reading>, table: &TrackedTable, is_table: IsTable) -> DbResult<Option<String>> {
         let name = &table.name;
         if !tracker.store.has_no_copy(table) && !is_table(&own_place(&copy_name(table)))? {
             return Ok(Some(format!("the copy of {name} was dropped")));

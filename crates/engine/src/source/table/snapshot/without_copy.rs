@@ -18,13 +18,20 @@ use crate::source::table::capture::{Capture, Polled};
 /// A smaller table is copied, or logged wholly, in a moment.
 const LARGE_TABLE: Threshold = Threshold::of(1_000_000);
 
-impl Tracker<'_> {
+impl<Access> Tracker<'_, Access> {
     /// Whether recomputing a table's readers can be worth more than knowing its change.
     pub(in super::super) fn may_lose_change(&self, table: &TrackedTable) -> bool {
         // A trigger's job must not run for a change that may not have happened.
         table.row_count >= LARGE_TABLE.get() && self.store.readers(table).len() == table.cursors.len()
     }
 
+    /// Why a table's views must be recomputed, if it needs a scan and has no copy.
+    pub fn reason_change_is_unknown(&self, table: &TrackedTable) -> Option<String> {
+        (self.store.has_no_copy(table) && !self.is_all_logged(table)).then(|| cannot_compare(table))
+    }
+}
+
+impl Tracker<'_> {
     /// For a copy that is not worth bringing up to date. No batch may be open.
     pub(super) fn drop_or_retake_copy(&mut self, table: &TrackedTable) -> DbResult<()> {
         if !self.may_lose_change(table) || self.store.last_scan(table).is_some() {
@@ -40,11 +47,6 @@ impl Tracker<'_> {
     pub fn retake_copy(&mut self, table: &TrackedTable) -> DbResult<()> {
         BySnapshot.start(self, table)?;
         self.store.set_property(&table.home, Property::NoCopyOf(&table.key), None)
-    }
-
-    /// Why a table's views must be recomputed, if it needs a scan and has no copy.
-    pub fn reason_change_is_unknown(&self, table: &TrackedTable) -> Option<String> {
-        (self.store.has_no_copy(table) && !self.is_all_logged(table)).then(|| cannot_compare(table))
     }
 
     /// Takes the place of a scan.
