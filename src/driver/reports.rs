@@ -8,7 +8,7 @@ use engine::apply::{Difference, difference};
 use engine::catalog::View;
 use engine::error::{Error, Result};
 use engine::inspect::{Explanation, Subscription, explain_views, read_feed, status, verify};
-use engine::refresh::{Attempt, RefreshOptions};
+use engine::refresh::{Attempt, Pace, RefreshOptions};
 use engine::session::refresh_views;
 use engine::settings::{self, Declaration};
 use engine::transaction::Caller;
@@ -56,7 +56,7 @@ impl Driver {
     /// A failure is reported once the views that do not depend on the failed one are refreshed.
     pub fn refresh(&mut self, request: &RefreshRequest) -> Result<String> {
         let options = RefreshOptions {
-            one_at_a_time: false,
+            pace: Pace::SideBySide,
             mode: choice("mode", &settings::REFRESH_MODE.0, request.mode.as_deref())?,
             cascade: choice("cascade", &settings::CASCADE_REFRESH.0, request.cascade.as_deref())?,
             detail: if request.with_diff { Detail::Rows } else { Detail::Counts },

@@ -7,7 +7,7 @@ use engine::error::Notice;
 use engine::inspect::{
     Facts, Lag, Subscription, explain_query, explain_views, export, read_feed, status, status_with_lags, verify,
 };
-use engine::refresh::{Attempt, RefreshOptions};
+use engine::refresh::{Attempt, Pace, RefreshOptions};
 use engine::session::refresh_views;
 use engine::view::{Detail, Freshness};
 use humantime::format_duration;
@@ -33,7 +33,7 @@ impl Console {
         let is_for_people = self.output.format == Format::Box && options.detail == Detail::Counts && !options.dry_run;
         let options = &RefreshOptions {
             detail: if is_for_people { Detail::CheapCounts } else { options.detail },
-            one_at_a_time: *shows_steps,
+            pace: if *shows_steps { Pace::OneAtATime } else { Pace::SideBySide },
             ..options.clone()
         };
         self.busy(|Self { session, output, progress, .. }| {

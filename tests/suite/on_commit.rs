@@ -176,3 +176,60 @@ fn a_query_runs_no_hook_or_job_and_publishes_nothing_until_a_refresh() {
     assert_eq!(value(&mut sandbox.open(), &format!("REFRESH ALL; {LOG}")), "after job");
     assert_eq!(std::fs::read_to_string(&published).unwrap(), "n\n1\n1\n");
 }
+
+#[test]
+fn a_write_that_the_query_accepts_is_accepted_though_a_stage_would_fail_on_it() {
+    for inner in [
+        "SELECT k, sum(s::INT) AS n FROM t GROUP BY k",
+        "SELECT k, max(CASE WHEN s = 'x' THEN error('no number') ELSE 1 END) AS n FROM t GROUP BY k",
+        "SELECT k, sum(k * 2000000000) AS n FROM t GROUP BY k",
+        "SELECT k, sum((s || zero)::INT) AS n FROM t JOIN digit ON k >= zero GROUP BY k",
+    ] {
+        let query = format!("SELECT k, n FROM ({inner}) JOIN d USING (k)");
+        for write in ["INSERT INTO t VALUES (2, 'x')", "BEGIN; INSERT INTO t FROM (VALUES (2, 'x'), (1, '7')); COMMIT"]
+        {
+            let tables = "CREATE TABLE t AS SELECT 1 AS k, '5' AS s; CREATE TABLE d AS SELECT 1 AS k; CREATE TABLE digit AS SELECT 0 AS zero";
+            let mut plain = session(&format!("{tables}; {write}"));
+            let mut session = session(&format!("{tables}; CREATE MATERIALIZED VIEW v REFRESH ON COMMIT AS {query}"));
+            assert_eq!(session.execute(write).is_ok(), plain.query(&query).is_ok(), "{inner}: {write}");
+            assert_equals_query(&mut session, "v", &query, write);
+        }
+    }
+}
+
+#[test]
+fn a_value_that_no_stage_evaluates_leaves_the_view_incremental() {
+    let mut session = session(
+        "CREATE TABLE t AS SELECT 1 AS k, '5' AS s; CREATE TABLE d AS SELECT 1 AS k;
+         CREATE MATERIALIZED VIEW v REFRESH ON COMMIT AS FROM (SELECT k, sum(s::INT) FROM t WHERE k < 9 GROUP BY k) JOIN d USING (k);
+         INSERT INTO t VALUES (9, 'x'); BEGIN; INSERT INTO t VALUES (1, 'x'), (1, '1'); DELETE FROM t WHERE k = 1 AND s = 'x'; COMMIT",
+    );
+    assert_has(&failure(&mut session, "INSERT INTO t VALUES (1, 'x')"), "'x'");
+    run(&mut session, "INSERT INTO t VALUES (1, '2')");
+    assert_eq!(value(&mut session, "SELECT count(*) FROM openivm_refresh_history WHERE method = 'full'"), "0");
+}
+
+#[test]
+fn a_transaction_that_read_first_commits_with_its_views_unless_they_might_refuse_it() {
+    const NUMBERS: &str = "CREATE MATERIALIZED VIEW v REFRESH ON COMMIT AS SELECT sum(s::INT) AS n FROM t";
+    let theirs = "INSERT INTO t VALUES ('1')";
+    for (before, theirs, ours, conflicts) in [
+        (NUMBERS, theirs, "INSERT INTO t VALUES ('2')", false),
+        (NUMBERS, theirs, "UPDATE t SET s = '2' WHERE s = '0'", false),
+        (NUMBERS, theirs, "INSERT INTO t VALUES ('x')", true),
+        (NUMBERS, "INSERT INTO other VALUES (1)", "INSERT INTO t VALUES ('2'); FROM v", false),
+        ("SELECT 1", NUMBERS, "INSERT INTO t VALUES ('2')", false),
+        (&format!("{NUMBERS}; CREATE UNIQUE INDEX one ON v (n)"), theirs, "INSERT INTO t VALUES ('2')", true),
+    ] {
+        let mut early = session(&format!(
+            "CREATE TABLE t AS SELECT '0' AS s; CREATE TABLE other (n INT); {before};
+             CREATE MATERIALIZED VIEW others REFRESH ON COMMIT AS SELECT count(*) FROM other; BEGIN; FROM t"
+        ));
+        let mut other = early.try_clone().unwrap();
+        run(&mut other, theirs);
+        let result = early.execute(&format!("{ours}; COMMIT"));
+        let class = result.as_ref().err().map(|error| error.class());
+        assert_eq!(class, conflicts.then_some(openivm::ErrorClass::Transaction), "{theirs} / {ours}: {result:?}");
+        assert_eq!(stored(&mut other, "v", "n"), value(&mut other, "SELECT sum(s::INT) FROM t"), "{theirs} / {ours}");
+    }
+}

@@ -454,3 +454,19 @@ fn the_write_that_finds_a_table_unfit_for_triggers_is_not_lost() {
     run(&mut session, "UPDATE t SET n = 100 WHERE n = 1");
     assert_eq!(changes(&mut session, "SELECT sum(n) FROM t"), 2);
 }
+
+#[test]
+fn the_words_of_a_statement_about_another_object_cause_no_scan() {
+    let mut session =
+        session("CREATE TABLE t AS FROM range(9) AS r(n); CREATE MATERIALIZED VIEW v AS SELECT sum(n) FROM t");
+    for statement in [
+        "CREATE TABLE a (id INT PRIMARY KEY, schema VARCHAR, type VARCHAR, temp INT, \"update\" INT)",
+        "CREATE TABLE b (id INT REFERENCES a (id) ON DELETE RESTRICT ON UPDATE RESTRICT)",
+        "CREATE TABLE c AS SELECT schema, type FROM a; CREATE INDEX by_schema ON c (schema, type)",
+        "DROP TABLE b CASCADE",
+    ] {
+        run(&mut session, &format!("{statement}; INSERT INTO t VALUES (1)"));
+        assert_eq!(changes(&mut session, "SELECT sum(n) FROM t"), 1);
+        assert_eq!(last_scan(&mut session), "NULL", "{statement}");
+    }
+}

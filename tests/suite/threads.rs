@@ -119,7 +119,7 @@ fn a_transaction_that_read_first_conflicts_only_where_its_capture_would_be_wrong
         ("ALTER TABLE t SET CAPTURE SNAPSHOT", "INSERT INTO u VALUES (4, 4)", false),
         ("UPDATE t SET n = 9", "DELETE FROM t WHERE id = 1", true),
         ("UPDATE t SET n = 9", "INSERT INTO plain VALUES (1); DELETE FROM t", true),
-        ("INSERT INTO t VALUES (3, 3); PRAGMA refresh('v')", "INSERT INTO t VALUES (4, 4)", true),
+        ("INSERT INTO t VALUES (3, 3); PRAGMA refresh('v')", "INSERT INTO t VALUES (4, 4)", false),
         ("INSERT INTO t VALUES (3, 3)", "INSERT INTO t VALUES (4, 4); PRAGMA refresh('v')", true),
     ];
     for (capture, (theirs, ours, conflicts)) in
@@ -258,4 +258,20 @@ fn a_refresh_keeps_the_settings_of_its_view_to_itself() {
     assert_eq!((value(&mut first, "FROM v"), value(&mut first, SHOWN)), ("1".to_owned(), usual));
     run(&mut second, "SET default_collation = 'noaccent'; SET default_null_order = 'nulls_first'");
     assert_eq!(value(&mut first, SHOWN), value(&mut second, SHOWN));
+}
+
+#[test]
+fn transactions_that_read_first_refresh_unrelated_views() {
+    let mut first = session(
+        "CREATE TABLE t (n INT); CREATE MATERIALIZED VIEW v AS SELECT sum(n) FROM t;
+         CREATE TABLE u (n INT); CREATE MATERIALIZED VIEW w AS SELECT sum(n) FROM u;
+         INSERT INTO t VALUES (1); INSERT INTO u VALUES (2); BEGIN; FROM v",
+    );
+    let mut second = first.try_clone().unwrap();
+    run(&mut second, "BEGIN; FROM w; REFRESH MATERIALIZED VIEW w; COMMIT");
+    run(&mut first, "REFRESH MATERIALIZED VIEW v; COMMIT; INSERT INTO t VALUES (10); INSERT INTO u VALUES (20)");
+    for (view, sum) in [("v", "11"), ("w", "22")] {
+        assert_eq!(second.refresh(view).unwrap()[0].method, Method::Incremental);
+        assert_eq!(value(&mut first, &format!("FROM {view}")), sum);
+    }
 }

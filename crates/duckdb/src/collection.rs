@@ -85,11 +85,6 @@ impl<'a> Collection<'a> {
         Collection::empty(link.factory()?, &self.types(), self.fields.clone())
     }
 
-    pub(super) fn copy<'l>(&self, link: &'l Link) -> DbResult<Collection<'l>> {
-        let mut copy = self.empty_like(link)?;
-        copy.append_all(self).map(|()| copy)
-    }
-
     /// `other` has the same types.
     pub(super) fn append_all(&mut self, other: &Collection) -> DbResult<()> {
         self.append(|add| other.each_chunk(add))
@@ -100,6 +95,11 @@ impl<'a> Collection<'a> {
         self.rows = 0;
         // SAFETY: the collection is live, and has no append or scan state.
         call(|error| unsafe { c::duckdb_v2_column_data_collection_reset(self.handle.raw, error) })
+    }
+
+    /// Its rows times its columns.
+    pub fn values(&self) -> u64 {
+        self.rows * self.fields.len() as u64
     }
 
     pub fn width(&self) -> usize {
@@ -200,7 +200,7 @@ impl<'a> Collection<'a> {
 pub struct SharedRows {
     // It goes before the instance whose memory it holds.
     rows: Collection<'static>,
-    _instance: Arc<Instance>,
+    instance: Arc<Instance>,
 }
 
 // SAFETY: DuckDB ties no collection to a thread, and these rows are never written once they are shared.
@@ -209,23 +209,42 @@ unsafe impl Send for SharedRows {}
 unsafe impl Sync for SharedRows {}
 
 impl SharedRows {
-    /// The rows of `parts`, with the column names and collations that `query` has. `None` if their types are others.
-    pub fn like(connection: &Connection, query: &str, parts: &[&Collection]) -> DbResult<Option<Self>> {
+    /// No rows, with the column names and collations that `query` has.
+    pub fn none_of(connection: &Connection, query: &str) -> DbResult<Self> {
         let schema = connection.schema_of(&connection.prepare(query)?)?;
-        let (fields, instance) = (schema.fields()?, connection.instance().clone());
-        let types = |fields: &[Field]| fields.iter().map(|field| field.type_name.clone()).collect::<Vec<String>>();
-        if parts.iter().any(|part| types(&part.fields) != types(&fields)) {
-            return Ok(None);
-        }
+        Self::empty(connection.instance().clone(), &schema.types()?, schema.fields()?.into())
+    }
+
+    pub fn of(connection: &Connection, rows: &Collection) -> DbResult<Self> {
+        let mut copy = Self::empty(connection.instance().clone(), &rows.types(), rows.fields.clone())?;
+        copy.rows.append_all(rows).map(|()| copy)
+    }
+
+    fn empty(instance: Arc<Instance>, types: &[Type], fields: Arc<[Field]>) -> DbResult<Self> {
         // SAFETY: the instance is live, owns its factory, and is kept for as long as the rows are.
         let factory =
             Borrowed::new(|out, error| unsafe { c::duckdb_v2_instance_get_factory(instance.handle.raw, out, error) })?;
-        let mut rows = Collection::empty(factory, &schema.types()?, fields.into())?;
-        parts.iter().try_for_each(|part| rows.append_all(part))?;
-        Ok(Some(Self { rows, _instance: instance }))
+        Ok(Self { rows: Collection::empty(factory, types, fields)?, instance })
+    }
+
+    pub fn has_types_of(&self, other: &Collection) -> bool {
+        let [own, theirs] = [&self.rows.fields, &other.fields].map(|all| all.iter().map(|field| &field.type_name));
+        own.eq(theirs)
+    }
+
+    /// The rows of `parts` under its own columns. They must have its types.
+    pub fn filled_with<'a, 'c: 'a>(&self, parts: impl IntoIterator<Item = &'a Collection<'c>>) -> DbResult<Self> {
+        let mut filled = Self::empty(self.instance.clone(), &self.rows.types(), self.rows.fields.clone())?;
+        parts.into_iter().try_for_each(|part| filled.rows.append_all(part)).map(|()| filled)
     }
 
     pub fn get(&self) -> &Collection<'_> {
         &self.rows
+    }
+}
+
+impl std::fmt::Debug for SharedRows {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} rows", self.rows.rows)
     }
 }

@@ -13,7 +13,6 @@ use super::frames::{FindFrame, Frames};
 use super::handle::Statement;
 use super::instance::Instance;
 use super::link::Link;
-use super::recent::RecentRows;
 use super::repeated::KeptStatements;
 use super::resolution::{Author, Resolution, TemporaryMacro};
 use super::result::Results;
@@ -24,7 +23,6 @@ use super::value::Value;
 pub struct Connection {
     // These three hold memory of the link's database, and so go before it.
     pub(super) kept: RefCell<KeptStatements>,
-    pub(super) recent: RefCell<RecentRows>,
     pub(super) frames: Frames,
     link: Link,
     resolution: Resolution,
@@ -48,7 +46,6 @@ impl Connection {
     pub fn new(instance: &Arc<Instance>) -> DbResult<Self> {
         Ok(Self {
             kept: RefCell::default(),
-            recent: RefCell::default(),
             link: Link::new(instance)?,
             resolution: Resolution::default(),
             frames: Frames::default(),

@@ -21,7 +21,6 @@ mod frames;
 mod handle;
 mod instance;
 mod link;
-mod recent;
 mod repeated;
 mod resolution;
 mod result;

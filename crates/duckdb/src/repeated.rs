@@ -125,7 +125,7 @@ impl Repeated<'_> {
     ) -> DbResult<T> {
         let lent = &self.scope.tables;
         if self.planning == Planning::Anew
-            || lent.iter().map(|(_, rows)| rows.rows * rows.width() as u64).sum::<u64>() > MOST_COPIED_VALUES
+            || lent.iter().map(|(_, rows)| rows.values()).sum::<u64>() > MOST_COPIED_VALUES
         {
             let statement = connection.prepare(sql)?;
             lent.iter().try_for_each(|(name, rows)| rows.lend_to(&statement, name))?;

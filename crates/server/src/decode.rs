@@ -7,7 +7,10 @@ use std::str::Chars;
 use bytes::Buf;
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime};
 use db::Value;
+use postgres::fallible_iterator::FallibleIterator;
 use postgres::types::Type;
+use postgres_protocol::types as binary;
+use postgres_protocol::types::ArrayValues;
 
 use crate::encode::{EPOCH_DAYS, EPOCH_MICROS, clock};
 use crate::failure::{Failure, Served};
@@ -171,13 +174,26 @@ pub fn take_value<'b>(bytes: &mut &'b [u8]) -> Option<Option<&'b [u8]>> {
     }
 }
 
-fn binary_array(item: &Type, lengths: &[u32], bytes: &mut &[u8]) -> Option<String> {
+fn binary_array(item: &Type, lengths: &[i32], values: &mut ArrayValues) -> Option<String> {
     let Some((length, inner)) = lengths.split_first() else {
-        let text = take_value(bytes)?.map(|value| decoded(item, value, true)).transpose().ok()?;
+        let text = values.next().ok()??.map(|value| decoded(item, value, true)).transpose().ok()?;
         return Some(list_item(text.as_deref()));
     };
-    let items = (0..*length).map(|_| binary_array(item, inner, bytes)).collect::<Option<Vec<String>>>()?;
+    let items = (0..*length).map(|_| binary_array(item, inner, values)).collect::<Option<Vec<String>>>()?;
     Some(format!("[{}]", items.join(", ")))
+}
+
+fn array_text(ty: &Type, bytes: &[u8]) -> Option<String> {
+    let (array, declared) = (binary::array_from_sql(bytes).ok()?, element(ty)?);
+    let item = Type::from_oid(array.element_type()).filter(|item| element(item).is_none()).unwrap_or(declared.clone());
+    let lengths: Vec<i32> = array.dimensions().map(|dimension| Ok(dimension.len)).collect().ok()?;
+    let mut values = array.values();
+    let text = match lengths.len() {
+        count if count > MOST_DIMENSIONS => return None,
+        count if count == 0 || lengths.contains(&0) => "[]".to_owned(),
+        _ => binary_array(&item, &lengths, &mut values)?,
+    };
+    values.next().ok()?.is_none().then_some(text)
 }
 
 fn date_text(date: NaiveDate) -> String {
@@ -211,35 +227,24 @@ fn numeric_text(bytes: &mut &[u8]) -> Option<String> {
 }
 
 fn from_binary(ty: &Type, mut bytes: &[u8]) -> Option<String> {
-    let bytes = &mut bytes;
-    let text = match *ty {
-        Type::BOOL => (bytes.try_get_u8().ok()? != 0).to_string(),
-        Type::INT2 => bytes.try_get_i16().ok()?.to_string(),
-        Type::INT4 => bytes.try_get_i32().ok()?.to_string(),
-        Type::INT8 => bytes.try_get_i64().ok()?.to_string(),
-        Type::OID => bytes.try_get_u32().ok()?.to_string(),
-        Type::FLOAT4 => format!("{:?}", bytes.try_get_f32().ok()?),
-        Type::FLOAT8 => format!("{:?}", bytes.try_get_f64().ok()?),
-        Type::NUMERIC => numeric_text(bytes)?,
-        Type::BYTEA => blob(std::mem::take(bytes)),
-        Type::JSONB => std::str::from_utf8(std::mem::take(bytes).strip_prefix(&[1])?).ok()?.to_owned(),
-        Type::UUID => uuid::Uuid::from_u128(bytes.try_get_u128().ok()?).to_string(),
-        Type::DATE => match bytes.try_get_i32().ok()? {
+    Some(match *ty {
+        Type::BOOL => binary::bool_from_sql(bytes).ok()?.to_string(),
+        Type::INT2 => binary::int2_from_sql(bytes).ok()?.to_string(),
+        Type::INT4 => binary::int4_from_sql(bytes).ok()?.to_string(),
+        Type::INT8 => binary::int8_from_sql(bytes).ok()?.to_string(),
+        Type::OID => binary::oid_from_sql(bytes).ok()?.to_string(),
+        Type::FLOAT4 => format!("{:?}", binary::float4_from_sql(bytes).ok()?),
+        Type::FLOAT8 => format!("{:?}", binary::float8_from_sql(bytes).ok()?),
+        Type::BYTEA => blob(bytes),
+        Type::JSONB => binary::text_from_sql(bytes.strip_prefix(&[1])?).ok()?.to_owned(),
+        Type::UUID => uuid::Uuid::from_bytes(binary::uuid_from_sql(bytes).ok()?).to_string(),
+        Type::DATE => match binary::date_from_sql(bytes).ok()? {
             i32::MAX => "infinity".to_owned(),
             i32::MIN => "-infinity".to_owned(),
             days => date_text(NaiveDate::from_epoch_days(days.checked_add(EPOCH_DAYS)?)?),
         },
-        Type::TIME => clock(bytes.try_get_u64().ok()?),
-        Type::TIMETZ => {
-            let (micros, west) = (bytes.try_get_u64().ok()?, bytes.try_get_i32().ok()?);
-            format!(
-                "{}{}{}",
-                clock(micros),
-                if west > 0 { '-' } else { '+' },
-                clock(u64::from(west.unsigned_abs()) * 1_000_000)
-            )
-        }
-        Type::TIMESTAMP | Type::TIMESTAMPTZ => match bytes.try_get_i64().ok()? {
+        Type::TIME => clock(binary::time_from_sql(bytes).ok()? as u64),
+        Type::TIMESTAMP | Type::TIMESTAMPTZ => match binary::timestamp_from_sql(bytes).ok()? {
             i64::MAX => "infinity".to_owned(),
             i64::MIN => "-infinity".to_owned(),
             micros => {
@@ -253,28 +258,21 @@ fn from_binary(ty: &Type, mut bytes: &[u8]) -> Option<String> {
                 )
             }
         },
-        Type::INTERVAL => {
-            let (micros, days, months) =
-                (bytes.try_get_i64().ok()?, bytes.try_get_i32().ok()?, bytes.try_get_i32().ok()?);
+        // The library has no form for these three.
+        Type::NUMERIC => numeric_text(&mut bytes).filter(|_| bytes.is_empty())?,
+        Type::TIMETZ if bytes.len() == 12 => {
+            let (micros, west) = (bytes.get_u64(), bytes.get_i32());
+            format!(
+                "{}{}{}",
+                clock(micros),
+                if west > 0 { '-' } else { '+' },
+                clock(u64::from(west.unsigned_abs()) * 1_000_000)
+            )
+        }
+        Type::INTERVAL if bytes.len() == 16 => {
+            let (micros, days, months) = (bytes.get_i64(), bytes.get_i32(), bytes.get_i32());
             format!("{months} months {days} days {micros} microseconds")
         }
-        _ => {
-            let [dimensions, _, oid] = [(); 3].map(|()| bytes.try_get_u32().ok());
-            let item = Type::from_oid(oid?).filter(|item| element(item).is_none()).or(element(ty).cloned());
-            let (item, dimensions) = (
-                item.filter(|_| element(ty).is_some())?,
-                dimensions.filter(|count| *count as usize <= MOST_DIMENSIONS)?,
-            );
-            // Each length is followed by the first index.
-            let lengths = (0..dimensions)
-                .map(|_| bytes.try_get_u64().ok().map(|both| (both >> 32) as u32))
-                .collect::<Option<Vec<u32>>>()?;
-            if lengths.is_empty() || lengths.contains(&0) {
-                "[]".to_owned()
-            } else {
-                binary_array(&item, &lengths, bytes)?
-            }
-        }
-    };
-    bytes.is_empty().then_some(text)
+        _ => array_text(ty, bytes)?,
+    })
 }

@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 
-use bytes::BufMut;
+use bytes::{BufMut, BytesMut};
 use db::{Builder, Cursor, Scalar};
 use postgres::types::Type;
+use postgres_protocol::types::ArrayDimension;
+use postgres_protocol::{IsNull, types as binary};
 
 use crate::failure::{Failure, Served};
 use crate::types::{Column, element, is_textual};
@@ -136,34 +138,43 @@ impl Encoder<'_> {
             _ => None,
         };
         let decimal = |digits: i128, scale: u8| numeric(digits < 0, &digits.unsigned_abs().to_string(), scale.into());
-        Some(match (self.item(), value) {
-            (&Type::BOOL, Scalar::Boolean(flag)) => vec![flag.into()],
-            (&Type::INT2 | &Type::INT2_VECTOR, _) => i16::try_from(whole?).ok()?.to_be_bytes().into(),
-            (&Type::INT4, _) => i32::try_from(whole?).ok()?.to_be_bytes().into(),
-            (&Type::OID, _) => u32::try_from(whole?).ok()?.to_be_bytes().into(),
-            (&Type::INT8, _) => i64::try_from(whole?).ok()?.to_be_bytes().into(),
-            (&Type::FLOAT4, Scalar::Double(number)) => (number as f32).to_be_bytes().into(),
-            (&Type::FLOAT8, Scalar::Double(number)) => number.to_be_bytes().into(),
-            (&Type::NUMERIC, Scalar::Decimal { digits, scale }) => decimal(digits, scale),
-            (&Type::NUMERIC, Scalar::UnsignedHuge(number)) => numeric(false, &number.to_string(), 0),
-            (&Type::NUMERIC, Scalar::Text(text)) => numeric(text.starts_with('-'), text.trim_start_matches('-'), 0),
-            (&Type::NUMERIC, _) => decimal(whole?, 0),
-            (&Type::BYTEA, Scalar::Blob(bytes)) => bytes.into(),
-            (&Type::UUID, Scalar::Uuid(id)) => id.to_be_bytes().into(),
-            (&Type::DATE, Scalar::Date(days @ (i32::MIN | i32::MAX))) => days.to_be_bytes().into(),
-            (&Type::DATE, Scalar::Date(days)) => days.saturating_sub(EPOCH_DAYS).to_be_bytes().into(),
-            (&Type::TIME, Scalar::Time { micros, .. }) => micros.to_be_bytes().into(),
-            (&Type::TIMETZ, Scalar::Time { micros, offset_seconds }) => {
-                [&micros.to_be_bytes()[..], &(-offset_seconds?).to_be_bytes()].concat()
+        let mut bytes = BytesMut::new();
+        let out = &mut bytes;
+        match (self.item(), value) {
+            (&Type::BOOL, Scalar::Boolean(flag)) => binary::bool_to_sql(flag, out),
+            (&Type::INT2 | &Type::INT2_VECTOR, _) => binary::int2_to_sql(whole?.try_into().ok()?, out),
+            (&Type::INT4, _) => binary::int4_to_sql(whole?.try_into().ok()?, out),
+            (&Type::OID, _) => binary::oid_to_sql(whole?.try_into().ok()?, out),
+            (&Type::INT8, _) => binary::int8_to_sql(whole?.try_into().ok()?, out),
+            (&Type::FLOAT4, Scalar::Double(number)) => binary::float4_to_sql(number as f32, out),
+            (&Type::FLOAT8, Scalar::Double(number)) => binary::float8_to_sql(number, out),
+            (&Type::BYTEA, Scalar::Blob(bytes)) => binary::bytea_to_sql(bytes, out),
+            (&Type::UUID, Scalar::Uuid(id)) => binary::uuid_to_sql(id.to_be_bytes(), out),
+            (&Type::DATE, Scalar::Date(days @ (i32::MIN | i32::MAX))) => binary::date_to_sql(days, out),
+            (&Type::DATE, Scalar::Date(days)) => binary::date_to_sql(days.saturating_sub(EPOCH_DAYS), out),
+            (&Type::TIME, Scalar::Time { micros, .. }) => binary::time_to_sql(micros, out),
+            (&Type::TIMESTAMP | &Type::TIMESTAMPTZ, Scalar::Timestamp { micros, .. }) => binary::timestamp_to_sql(
+                if micros == i64::MAX { micros } else { micros.saturating_sub(EPOCH_MICROS) },
+                out,
+            ),
+            // The library has no form for the rest.
+            (&Type::NUMERIC, Scalar::Decimal { digits, scale }) => return Some(decimal(digits, scale)),
+            (&Type::NUMERIC, Scalar::UnsignedHuge(number)) => return Some(numeric(false, &number.to_string(), 0)),
+            (&Type::NUMERIC, Scalar::Text(text)) => {
+                return Some(numeric(text.starts_with('-'), text.trim_start_matches('-'), 0));
             }
-            (&Type::TIMESTAMP | &Type::TIMESTAMPTZ, Scalar::Timestamp { micros, .. }) => {
-                (if micros == i64::MAX { micros } else { micros.saturating_sub(EPOCH_MICROS) }).to_be_bytes().into()
+            (&Type::NUMERIC, _) => return Some(decimal(whole?, 0)),
+            (&Type::TIMETZ, Scalar::Time { micros, offset_seconds }) => {
+                out.put_i64(micros);
+                out.put_i32(-offset_seconds?);
             }
             (&Type::INTERVAL, Scalar::Interval { months, days, micros }) => {
-                [&micros.to_be_bytes()[..], &days.to_be_bytes(), &months.to_be_bytes()].concat()
+                out.put_i64(micros);
+                [days, months].into_iter().for_each(|count| out.put_i32(count));
             }
             _ => return None,
-        })
+        }
+        Some(bytes.into())
     }
 }
 
@@ -184,21 +195,23 @@ impl Builder for Encoder<'_> {
     }
 
     fn list(&self, items: Vec<Cell>) -> Served<Cell> {
-        let mut bytes = Vec::new();
         if self.is_binary {
-            let header = [
-                u32::from(!items.is_empty()),
-                items.contains(&None).into(),
-                element(self.ty).ok_or_else(Failure::changed_columns)?.oid(),
-            ];
-            let dimension = [items.len() as u32, 1].into_iter().filter(|_| !items.is_empty());
-            header.into_iter().chain(dimension).for_each(|word| bytes.put_u32(word));
-            items.iter().for_each(|item| put_value(&mut bytes, item.as_deref()));
-            return Ok(Some(bytes));
+            let (item, mut bytes) = (element(self.ty).ok_or_else(Failure::changed_columns)?, BytesMut::new());
+            let dimension = (!items.is_empty()).then_some(ArrayDimension { len: items.len() as i32, lower_bound: 1 });
+            let write = |item: Cell, out: &mut BytesMut| {
+                Ok(item.map_or(IsNull::Yes, |value| {
+                    out.put_slice(&value);
+                    IsNull::No
+                }))
+            };
+            binary::array_to_sql(dimension, item.oid(), items, write, &mut bytes)
+                .map_err(|error| self.failure(error.to_string()))?;
+            return Ok(Some(bytes.into()));
         }
         if *self.ty == Type::INT2_VECTOR {
             return Ok(Some(items.into_iter().flatten().collect::<Vec<_>>().join(&b' ')));
         }
+        let mut bytes = Vec::new();
         let is_special = |byte: &u8| b"{},\"\\\x0b".contains(byte) || byte.is_ascii_whitespace();
         for item in items {
             bytes.push(b',');

@@ -461,6 +461,37 @@ impl Relation {
     }
 
     /// The expressions of this operator alone.
+    pub fn scalars_mut(&mut self) -> Vec<&mut Scalar> {
+        fn values(pairs: &mut [(Column, Scalar)]) -> impl Iterator<Item = &mut Scalar> {
+            pairs.iter_mut().map(|(_, value)| value)
+        }
+        match self {
+            Self::Project { columns, .. } | Self::Unnest { lists: columns, .. } => values(columns).collect(),
+            Self::Lateral { call, .. } => call.arguments.iter_mut().collect(),
+            Self::Join(join) => {
+                let test = if let JoinKind::Any { test, .. } = &mut join.kind { Some(test) } else { None };
+                join.on.iter_mut().chain(test).collect()
+            }
+            Self::Aggregate { keys, calls, .. } => {
+                values(keys).chain(calls.iter_mut().flat_map(|(_, call)| call.scalars_mut())).collect()
+            }
+            Self::Window { partition, calls, .. } => {
+                partition.iter_mut().chain(calls.iter_mut().flat_map(|(_, call)| call.scalars_mut())).collect()
+            }
+            Self::Limit { order, .. } => order.iter_mut().map(|key| &mut key.value).collect(),
+            Self::Values { rows, .. } => rows.iter_mut().flatten().collect(),
+            Self::Filter { predicates, .. } | Self::InnerJoin { on: predicates, .. } => predicates.iter_mut().collect(),
+            Self::Probe(probe) => probe.keys.iter_mut().map(|key| &mut key.value).collect(),
+            Self::Scan { .. }
+            | Self::Get { .. }
+            | Self::Union { .. }
+            | Self::Let { .. }
+            | Self::Recursive(_)
+            | Self::Timed(_) => Vec::new(),
+        }
+    }
+
+    /// The same, to read.
     pub fn scalars(&self) -> Vec<&Scalar> {
         match self {
             Self::Values { rows, .. } => rows.iter().flatten().collect(),

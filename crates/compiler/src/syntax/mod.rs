@@ -37,7 +37,7 @@ pub use references::{Objects, Role, references, replace_ranges, tables_read};
 pub use scan::{Scan, ScanKind, has_alias, scans, table_names, table_references};
 pub use secret::may_hold_secret;
 pub use split::{Piece, Splitter, line_breaks};
-pub use statement::{Alteration, CreateView, SchemaChange, Statement, route, route_in};
+pub use statement::{Alteration, CreateView, SchemaChange, Statement, has_write, route, route_in};
 pub use template::{FillError, Filling, Template, quoted_if_needed};
 pub use view::{CreateIndex, ViewChange};
 pub use write::{Filter, Inserted, Reach, Target, Write};

@@ -280,6 +280,11 @@ fn drop_view(cursor: &mut Cursor) -> Parsed<Option<Statement>> {
     }
 }
 
+/// Whether a query in the statement writes a table.
+pub fn has_write(sql: &str) -> bool {
+    write::analyse(&mut Cursor::new(sql)).is_some()
+}
+
 fn alter(cursor: &mut Cursor, cascade: bool) -> Parsed<Statement> {
     if cursor.eat("alter materialized view") {
         return view::alter(cursor);

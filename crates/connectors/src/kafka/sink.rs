@@ -168,6 +168,10 @@ fn records_of_others(store: &Store, view: &View) -> DbResult<String> {
 }
 
 impl Sink for TopicSink {
+    fn may_refuse(&self) -> bool {
+        true
+    }
+
     fn describe(&self, _: &Catalog, view: &View) -> Option<String> {
         view.written_remote().map(|topic| format!("sends its changes to the topic {topic}"))
     }

@@ -19,11 +19,7 @@ pub fn define(tx: &mut Writer, sql: &str, create: &CreateView, if_exists: IfExis
 }
 
 /// The view that a statement replaces and the one that takes its place, if both have the same stages.
-pub(super) fn with_same_stages(
-    tx: &mut ReadTransaction,
-    sql: &str,
-    create: &CreateView,
-) -> Result<Option<[Arc<View>; 2]>> {
+pub(super) fn old_and_new(tx: &mut ReadTransaction, sql: &str, create: &CreateView) -> Result<Option<[Arc<View>; 2]>> {
     if tx.catalog()?.views.is_empty() || settings::REFRESH_MODE.get(tx.link())? == Mode::Full {
         return Ok(None);
     }
@@ -45,7 +41,7 @@ pub fn replace_by_refresh(
     create: &CreateView,
     detail: Detail,
 ) -> Result<Option<Refreshed>> {
-    let Some([old, new]) = tx.reading(|tx| with_same_stages(tx, sql, create))? else { return Ok(None) };
+    let Some([old, new]) = tx.reading(|tx| old_and_new(tx, sql, create))? else { return Ok(None) };
     if let Some(refreshed) = refresh_beside_sessions(tx, (&old, &new), detail)? {
         let sets_off_more = |tx: &mut ReadTransaction| {
             Ok(tx.catalog().map(|catalog| catalog.has_occasions() || !catalog.triggers.is_empty())?)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use compiler::syntax::{CreateIndex, CreateView, IfExists, normalise, table_names, tokens};
 
 use super::hooks::drop_undeclared_hooks;
-use super::replace::{define, replace_by_refresh, with_same_stages};
+use super::replace::{define, old_and_new, replace_by_refresh};
 use crate::bind::{ObjectName, columns_of};
 use crate::catalog::View;
 use crate::error::Result;
@@ -73,7 +73,7 @@ pub fn apply_view(tx: &mut Writer, sql: &str, create: &CreateView) -> Result<Vec
     let if_exists = if applies { IfExists::Replace } else { create.if_exists };
     let keeps_rows = if_exists == IfExists::Replace
         && match tx.is_rehearsing() {
-            true => with_same_stages(tx, sql, create)?.is_some(),
+            true => old_and_new(tx, sql, create)?.is_some(),
             false => replace_by_refresh(tx, sql, create, Detail::Nothing)?.is_some(),
         };
     if keeps_rows {

@@ -1,12 +1,14 @@
 //! The user's writes, and how each reaches the tables of changes: by a log of ours, by triggers, or by a later scan.
 
-use compiler::syntax::{Filter, Name, Reach, Target, Write, tokens};
+use std::sync::Arc;
+
+use compiler::syntax::{Filter, Name, Occasion, Reach, Target, Write, tokens};
 use compiler::threshold::Threshold;
 use db::{DbError, Results};
 
 use super::repeatable::safe_reach;
 use crate::bind::ObjectName;
-use crate::catalog::{CaptureKind, TrackedTable};
+use crate::catalog::{CaptureKind, TrackedTable, View};
 use crate::connector::remote_source_written_by;
 use crate::error::{Error, Result};
 use crate::settings::{self, Mode};
@@ -47,9 +49,9 @@ fn write_and_capture<'s>(tx: &mut Writer<'_, 's>, sql: &str, write: &Write) -> R
     let tables = match logged.filter(|_| is_logged) {
         Some((table, reach)) => {
             if let Some(insert) = insert_of_values(sql, write) {
-                let given = tx.given();
+                let (given, holds) = (tx.given(), is_read_before_commit(tx, &table)?);
                 let insert = |tx: &mut WriteTransaction| {
-                    tx.tracker()?.insert_values(&given, insert, &table).map_err(Error::typed_at(0))
+                    tx.tracker()?.insert_values(&given, insert, &table, holds).map_err(Error::typed_at(0))
                 };
                 return tx.for_statement(insert).map(Wrote::Rows);
             }
@@ -59,6 +61,16 @@ fn write_and_capture<'s>(tx: &mut Writer<'_, 's>, sql: &str, write: &Write) -> R
     };
     if tables.is_empty() { write_as_typed(tx, sql, write) } else { write_and_log(tx, sql, write, tables) }
         .map(Wrote::Results)
+}
+
+/// Whether a view on commit is likely to take a table's changes in this transaction.
+fn is_read_before_commit(tx: &mut Writer, table: &TrackedTable) -> Result<bool> {
+    let may_hold = table.capture == CaptureKind::Snapshot && table.home == tx.database.name && !tx.has_missed_commits();
+    let catalog = tx.catalog()?;
+    let leads_there = |view: &Arc<View>| {
+        catalog.occasion(view) == Some(Occasion::Commit) || catalog.table(&view.home, &view.name).is_some()
+    };
+    Ok(may_hold && catalog.has_occasions() && catalog.readers(table).iter().any(leads_there))
 }
 
 /// The statement up to its last row, if it is a plain `INSERT INTO ... VALUES`.
@@ -101,7 +113,8 @@ fn write_and_log<'s>(
     let given = tx.given();
     // An older catalog may not show all the views that would have to be recomputed.
     let may_skip_log = !tx.has_missed_commits() && settings::REFRESH_MODE.get(tx.link())? != Mode::Incremental;
-    let written = Written { sql, given: &given, prefix: write.prefix.clone(), tables, repeatable, may_skip_log };
+    let holds = matches!(tables.as_slice(), [(table, _)] if is_read_before_commit(tx, table)?);
+    let written = Written { sql, given: &given, prefix: write.prefix.clone(), tables, repeatable, may_skip_log, holds };
     let run = |tx: &mut Writer<'_, 's>, written: &Written<'_, 's>| {
         tx.for_statement(|tx| tx.tracker()?.write(written).map_err(Error::typed_at(0)))
     };

@@ -9,6 +9,7 @@ use super::databases::folder_of;
 use super::format::{FORMAT_VERSION, from_json, properties};
 use super::layout::{CURSORS, INTERNAL_SCHEMA, own_table};
 use super::property::Property;
+use super::reason::Reason;
 use super::snapshot::{Catalog, next_revision};
 use super::table::{CaptureKind, TrackedTable};
 use super::trigger::Trigger;
@@ -80,26 +81,32 @@ impl SystemTables<'_> {
     }
 
     fn views(&self) -> DbResult<Vec<Arc<View>>> {
-        let view =
-            |(key, schema, name, rebuild_reason, definition, plan): (String, String, String, _, String, String)| {
-                let mut definition: Definition = from_json(&definition, &format!("definition of {name}"))?;
-                definition.inputs.home = self.home.to_owned();
-                if let Some(directory) = &definition.inputs.directory {
-                    let folder = folder_of(self.connection, self.home)?.unwrap_or_default();
-                    definition.inputs.base = Some(folder.join(directory).components().collect());
-                }
-                let (home, name) = (self.home.to_owned(), ObjectName { catalog: None, schema, name });
-                Ok(Arc::new(View {
-                    home,
-                    key,
-                    name,
-                    definition,
-                    rebuild_reason,
-                    plan_json: plan.into(),
-                    plan: OnceLock::new(),
-                    stamp: next_revision(),
-                }))
-            };
+        let view = |(key, schema, name, rebuild_reason, definition, plan): (
+            String,
+            String,
+            String,
+            Option<String>,
+            String,
+            String,
+        )| {
+            let mut definition: Definition = from_json(&definition, &format!("definition of {name}"))?;
+            definition.inputs.home = self.home.to_owned();
+            if let Some(directory) = &definition.inputs.directory {
+                let folder = folder_of(self.connection, self.home)?.unwrap_or_default();
+                definition.inputs.base = Some(folder.join(directory).components().collect());
+            }
+            let (home, name) = (self.home.to_owned(), ObjectName { catalog: None, schema, name });
+            Ok(Arc::new(View {
+                home,
+                key,
+                name,
+                definition,
+                rebuild_reason: rebuild_reason.map(Reason::from_stored),
+                plan_json: plan.into(),
+                plan: OnceLock::new(),
+                stamp: next_revision(),
+            }))
+        };
         let columns = "view_name, view_schema, view_sql_name, rebuild_reason, definition_json, plan_json";
         self.read(columns, "openivm_plans")?.into_iter().map(view).collect()
     }

@@ -18,6 +18,7 @@ pub mod marks;
 pub mod outgoing;
 mod paused;
 mod property;
+mod reason;
 mod registry;
 mod remote;
 mod schedule;
@@ -46,10 +47,11 @@ pub use store::{Reading, Store, Writing};
 pub use table::{CaptureKind, TrackedTable};
 pub use trigger::{Run, Trigger};
 pub use user_index::UserIndex;
-pub use view::{Definition, Delivery, Follow, Id, NO_DATA, SourceUse, View};
+pub use view::{Definition, Delivery, Follow, Id, SourceUse, View};
 
 #[cfg(test)]
 pub use format::definitions_of_tables;
+pub use reason::Reason;
 
 /// `wanted`, or else the first of `wanted_2`, `wanted_3` and so on that is not taken.
 pub fn unique_name(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String {

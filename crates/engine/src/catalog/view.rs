@@ -11,14 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use super::format::{from_json, to_json};
 use super::layout::{INTERNAL_SCHEMA, own_table};
+use super::reason::Reason;
 use super::snapshot::next_revision;
 use crate::bind::{FileScan, Inputs, ObjectName, Pin};
 
 /// A database, and a key in it: that of a tracked table, or of a view or trigger that holds cursors.
 pub type Id = (String, String);
-
-/// The reason to rebuild a view that has no rows to read. Its spelling is part of the format.
-pub const NO_DATA: &str = "it was left WITH NO DATA";
 
 #[derive(Debug, Clone)]
 pub struct View {
@@ -29,7 +27,7 @@ pub struct View {
     pub name: ObjectName,
     pub definition: Definition,
     /// Set when its state can no longer be brought up to date from changes.
-    pub rebuild_reason: Option<String>,
+    pub rebuild_reason: Option<Reason>,
     pub(super) plan_json: Arc<str>,
     /// Parsed when first needed: an idle view never does.
     pub(super) plan: OnceLock<Arc<Plan>>,
@@ -200,7 +198,7 @@ impl View {
 
     /// Whether it is an error to read until its next refresh. Such a view has no tables.
     pub fn has_no_data(&self) -> bool {
-        self.rebuild_reason.as_deref() == Some(NO_DATA)
+        self.rebuild_reason == Some(Reason::NoData)
     }
 
     pub fn is(&self, other: &View) -> bool {

@@ -10,6 +10,7 @@ use db::{DbResult, Value, params};
 use super::clock::now;
 use super::format::to_json;
 use super::property::{NOTES, Note};
+use super::reason::Reason;
 use super::store::Store;
 use super::table::TrackedTable;
 use super::view::View;
@@ -20,7 +21,14 @@ impl Store<'_> {
         self.drop_sorted_copies(&view)?;
         self.current(&view).map_or(Ok(()), |old| self.retire_positions_unless_alike(&old, &view))?;
         let View { home, key, name, definition, rebuild_reason, plan_json, .. } = &view;
-        let row = params![key, &name.schema, &name.name, rebuild_reason.as_ref(), to_json(definition), &**plan_json];
+        let row = params![
+            key,
+            &name.schema,
+            &name.name,
+            rebuild_reason.as_ref().map(Reason::to_string),
+            to_json(definition),
+            &**plan_json
+        ];
         self.write(home, "openivm_plans", "DELETE FROM # WHERE view_name = $1", &row)?;
         self.write(home, "openivm_plans", "INSERT INTO # VALUES ($1, $2, $3, $4, $5, $6)", &row)?;
         self.register_view(&view, labels, self.current(&view).is_some())?;
@@ -161,7 +169,7 @@ impl Store<'_> {
 
     pub fn mark_for_rebuild(&mut self, view: &View, reason: &str) -> DbResult<Arc<View>> {
         let mut marked = view.clone();
-        marked.rebuild_reason.get_or_insert_with(|| reason.to_owned());
+        marked.rebuild_reason.get_or_insert_with(|| Reason::Unfit(reason.to_owned()));
         self.save_view(marked, &[])
     }
 

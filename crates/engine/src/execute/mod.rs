@@ -77,7 +77,7 @@ pub struct Reuse<'a> {
     /// The tables that are fit for [`Facts::plain_rows`].
     pub is_plain: &'a dyn Fn(Table) -> bool,
     /// The changes of some sources, by their positions. Steps that read no table need no new plan after any DDL.
-    pub pending: HashMap<usize, Collection<'a>>,
+    pub pending: HashMap<usize, &'a Collection<'a>>,
     /// The source and the column of each sorted copy, by its number.
     pub sorted: HashMap<usize, (usize, String)>,
     pub scattered: &'a mut Scattered,
@@ -168,7 +168,7 @@ impl<'a> Executor<'a> {
     fn collection(&self, table: Table) -> Option<&Collection<'a>> {
         match table {
             Table::Temp(temp) => self.temps.get(&temp),
-            Table::Pending(source) => self.reuse.as_ref()?.pending.get(&source),
+            Table::Pending(source) => self.reuse.as_ref()?.pending.get(&source).copied(),
             _ => None,
         }
     }

@@ -12,7 +12,7 @@ use compiler::sql::{identifier, list};
 use db::Queryable;
 
 use crate::bind::{columns_of, stopped_clock};
-use crate::catalog::{CaptureKind, Definition, Note, TrackedTable, View};
+use crate::catalog::{CaptureKind, Definition, Note, Reason, TrackedTable, View};
 use crate::error::Result;
 use crate::refresh::{PendingChanges, damaged_sorted_copy, deliver, rebuild, refresh_one, run_program};
 use crate::settings::Mode;
@@ -78,7 +78,7 @@ fn repair_view(tx: &mut Writer, view: &Arc<View>) -> Result<()> {
             tx.atomically(|tx| abandon(tx, source, &format!("the copy of {} was damaged", source.name)))?;
         }
     }
-    rebuild(tx, &view, "verify repaired it".into(), None, Detail::Nothing, Instant::now())?;
+    rebuild(tx, &view, Reason::Unfit("verify repaired it".into()), None, Detail::Nothing, Instant::now())?;
     deliver(tx, &view)
 }
 

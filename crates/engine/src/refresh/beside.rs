@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::report::{Method, Refreshed, Request};
 use super::scan::scan;
-use super::together::is_self_contained;
+use super::side_by_side::is_self_contained;
 use super::view::{refresh_as_asked, trim_history_if_due};
 use crate::catalog::{CaptureKind, Id, View};
 use crate::error::Result;

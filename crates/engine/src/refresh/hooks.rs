@@ -47,6 +47,10 @@ pub(super) fn follow_refresh(tx: &mut Writer, view: &View, refreshed: &Refreshed
 /// Says whether there are any.
 pub(super) fn run_hooks(tx: &mut Writer, view: &View, mode: &str) -> Result<bool> {
     let (scripts, started) = (tx.store()?.hooks(view, mode)?, Instant::now());
+    if !scripts.is_empty() {
+        // A hook may read the logs, or write another database.
+        tx.log_held_changes()?;
+    }
     tx.client.running.push(view.id());
     let result = scripts.iter().try_for_each(|script| run_stored_script(tx, &view.home, script));
     tx.client.running.pop();

@@ -5,18 +5,7 @@ use crate::error::Result;
 use crate::sink;
 use crate::transaction::Writer;
 
-/// Has all the views that `work` refreshes see each remote source at the same point.
-pub fn taking_in_once<'s, T>(tx: &mut Writer<'_, 's>, work: impl FnOnce(&mut Writer<'_, 's>) -> T) -> T {
-    if tx.client.taken_in.is_some() {
-        return work(tx);
-    }
-    tx.client.taken_in = Some(Vec::new());
-    let value = work(tx);
-    tx.client.taken_in = None;
-    value
-}
-
-/// Outside [`taking_in_once`], as when a view is verified, it keeps to the rows that its tables have.
+/// Outside a run, as when a view is verified, it keeps to the rows that its tables have.
 pub fn take_in_for(tx: &mut Writer, view: &View) -> Result<()> {
     if tx.client.taken_in.is_none() {
         return Ok(());

@@ -1,13 +1,17 @@
 //! Hands the change of a view's own rows to all who follow it: the views that read it, its sinks, and the person at
 //! the prompt.
 
+use std::sync::Arc;
+
+use compiler::delta::MULTIPLICITY;
 use compiler::plan::Plan;
-use db::{DbResult, Scope};
+use db::{DbResult, Scope, SharedRows};
 
 use crate::bind::{TableColumn, columns_of};
 use crate::catalog::{Id, TrackedTable, View};
 use crate::error::Result;
 use crate::sink::{self, Change, Sink, as_change, owe_delivery, send_for, warn_of_pause};
+use crate::source::table::{MOST_HELD_VALUES, column_list, hold_or_log};
 use crate::source::{difference, log};
 use crate::transaction::{AnyTransaction, ReadTransaction, WriteTransaction, Writer, locked};
 use crate::view::{Detail, Diff, abandon, summarise};
@@ -20,6 +24,9 @@ pub struct Observers {
     sinks: Vec<&'static dyn Sink>,
     /// How many rows went to `log`.
     logged: u64,
+    /// Given if its change is to stay in memory for a reader that comes soon.
+    shape: Option<Arc<SharedRows>>,
+    held: Vec<Arc<SharedRows>>,
     has_changed: bool,
     detail: Detail,
     pub diff: Option<Diff>,
@@ -45,20 +52,30 @@ impl Observers {
             log: catalog.table(&view.home, &view.name).cloned(),
             sinks,
             logged: 0,
+            shape: None,
+            held: Vec::new(),
             has_changed: false,
             detail,
             diff,
         })
     }
 
-    pub fn of_refresh(tx: &mut Writer, view: &View, detail: Detail) -> Result<Self> {
+    pub fn of_refresh(tx: &mut WriteTransaction, view: &View, detail: Detail) -> Result<Self> {
         check_sinks(tx, view)?;
         let sinks = sink::of(tx.catalog()?, view);
         sinks
             .iter()
             .filter_map(|sink| sink.table(view))
             .try_for_each(|table| tx.note_write(&table.name, false, None).map(drop))?;
-        Ok(Self { sinks, ..Self::of_build(tx, view, detail)? })
+        let observers = Self::of_build(tx, view, detail)?;
+        let is_coming = |reader: &String| tx.client.coming.contains(&(view.home.clone(), reader.clone()));
+        let shape = match &observers.log {
+            Some(log) if view.home == tx.database.name && log.cursors.keys().any(is_coming) => {
+                tx.tracker()?.shape_to_hold(log)?
+            }
+            _ => None,
+        };
+        Ok(Self { sinks, shape, ..observers })
     }
 
     pub fn wants_change(&self) -> bool {
@@ -94,7 +111,9 @@ impl Observers {
         let plan = view.plan()?;
         if let Some(log) = self.log.as_ref().filter(|_| self.logged > 0) {
             tx.note_change(&log.id());
-            tx.tracker()?.close_logged(log, self.logged, added as i64 - removed as i64)?;
+            let mut tracker = tx.tracker()?;
+            self.held.into_iter().try_for_each(|rows| tracker.hold(&tracker.latest(log), rows))?;
+            tracker.close_logged(log, self.logged, added as i64 - removed as i64)?;
         }
         if let Some(diff) = self.diff.as_mut().filter(|_| self.detail != Detail::Rows && plan.key.is_none()) {
             (diff.added, diff.removed) = (added, removed);
@@ -123,7 +142,17 @@ impl Observers {
     }
 
     fn log(&mut self, scope: &Scope, rows: &str) -> DbResult<()> {
-        self.logged += self.log.as_ref().map_or(Ok(0), |table| log(scope, table, rows))?;
+        let Some(table) = &self.log else { return Ok(()) };
+        let (connection, (planning, context)) = (scope.connection, scope.keeping);
+        let is_small =
+            scope.tables.iter().all(|(_, rows)| rows.rows * table.columns.len() as u64 <= MOST_HELD_VALUES.get());
+        if self.shape.is_none() || !is_small {
+            return log(scope, table, rows).map(|logged| self.logged += logged);
+        }
+        let query = format!("SELECT {}{MULTIPLICITY}::BIGINT FROM {rows}", column_list(table, true));
+        let rows = scope.clone().repeated(planning).under(context).collect(connection, &query)?;
+        self.held.extend(hold_or_log(connection, table, self.shape.as_deref(), &rows)?);
+        self.logged += rows.rows;
         Ok(())
     }
 
@@ -152,7 +181,16 @@ impl WaitingSinks {
             view.rows(&*view.plan()?)
         ))?;
         let (detail, diff) = (Detail::Nothing, None);
-        Ok(Some(Self(Observers { log: None, sinks, logged: 0, has_changed: false, detail, diff })))
+        Ok(Some(Self(Observers {
+            log: None,
+            sinks,
+            logged: 0,
+            shape: None,
+            held: Vec::new(),
+            has_changed: false,
+            detail,
+            diff,
+        })))
     }
 
     pub fn finish(mut self, tx: &mut WriteTransaction, view: &View) -> Result<()> {

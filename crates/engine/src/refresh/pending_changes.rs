@@ -2,11 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use db::{Collection, Connection, DbResult};
+use db::Collection;
 
-use crate::catalog::View;
+use crate::catalog::{Reason, View};
 use crate::error::Result;
-use crate::source::{self, Changes, Tick, few_changes};
+use crate::source::{self, Changes, Tick};
 use crate::transaction::{ReadTransaction, WriteTransaction};
 
 /// In the order of [`source::followed`].
@@ -44,24 +44,17 @@ impl PendingChanges {
         once.map(|changes| changes.count).sum()
     }
 
-    /// The changes of the sources that have few, by their positions.
-    pub fn in_memory<'c>(&self, connection: &'c Connection, view: &View) -> DbResult<HashMap<usize, Collection<'c>>> {
-        let mut found = HashMap::new();
-        for (position, table) in self.0.iter().enumerate().filter_map(|(n, own)| Some((n, own.tracked.as_ref()?))) {
-            found.extend(few_changes(connection, table, &view.key)?.map(|rows| (position, rows)));
-        }
-        Ok(found)
+    /// The changes that are in memory, by the positions of their sources.
+    pub fn in_memory(&self) -> HashMap<usize, &Collection<'_>> {
+        self.0.iter().enumerate().filter_map(|(position, own)| Some((position, own.held.as_ref()?.get()))).collect()
     }
 
     pub fn tick(&self) -> Option<&Tick> {
         self.0.iter().find_map(|changes| changes.tick.as_ref())
     }
 
-    pub fn misfit(&self) -> Option<String> {
-        self.0.iter().find_map(|changes| changes.misfit.clone())
-    }
-
-    pub fn gap(&self) -> Option<String> {
-        self.0.iter().find_map(|changes| changes.gap.clone())
+    /// Why they cannot be applied, if they cannot. A reason to rebuild goes first.
+    pub fn reason(&self) -> Option<Reason> {
+        self.0.iter().filter_map(|changes| changes.reason.clone()).min_by_key(|reason| !reason.needs_rebuild())
     }
 }

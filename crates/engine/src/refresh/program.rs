@@ -95,7 +95,7 @@ pub fn run_program<'s, Tx: AnyTransaction<'s>>(
             false => Some(Reuse {
                 context: view.stamp,
                 is_plain,
-                pending: changes.in_memory(connection, view)?,
+                pending: changes.in_memory(),
                 sorted,
                 scattered: &mut scattered,
             }),

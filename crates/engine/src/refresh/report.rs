@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::catalog::{Id, View};
+use crate::catalog::{Id, Reason, View};
 use crate::error::Error;
 use crate::execute::Timed;
 use crate::inspect::TimedStep;
@@ -76,18 +76,12 @@ impl Refreshed {
     }
 
     /// Without its name and duration.
-    pub(super) fn of(
-        planned: Arc<View>,
-        done: Done,
-        method: Method,
-        reason: Option<String>,
-        changes_read: u64,
-    ) -> Self {
+    pub(super) fn of(planned: Arc<View>, done: Done, reason: Option<Reason>, changes_read: u64) -> Self {
         let (view, duration) = (String::new(), Duration::ZERO);
         Self {
             view,
-            method,
-            reason,
+            method: if reason.is_some() { Method::Full } else { Method::Incremental },
+            reason: reason.as_ref().map(Reason::to_string),
             stale_because: None,
             changes_read,
             duration,
@@ -119,8 +113,18 @@ pub struct RefreshOptions {
     pub detail: Detail,
     /// Undo it all afterwards.
     pub dry_run: bool,
-    /// Refresh no views side by side, so that each step's time is its own.
-    pub one_at_a_time: bool,
+    pub pace: Pace,
+}
+
+/// How the views of a run go together, where they can.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Pace {
+    #[default]
+    SideBySide,
+    /// Each step's time is then its own.
+    OneAtATime,
+    /// No reader sees some of them ahead of the others.
+    InOneCommit,
 }
 
 /// What one view's refresh is asked for.

@@ -48,14 +48,10 @@ pub fn update_sorted_copies(tx: &mut WriteTransaction, view: &View, changes: &Pe
             (copy.sorted_at, copy.scans) = (None, 0);
             continue;
         }
-        let append = format!(
-            "INSERT INTO {table} SELECT {} FROM {}",
-            copied(view, copy, change_column, MULTIPLICITY),
-            source.changed_rows
-        );
-        tx.as_defined(&view.definition, false, |tx| {
-            Ok(tx.connection().repeated(Planning::EachTime).execute(&append)?)
-        })?;
+        let (scope, rows) = source.reading(tx.connection());
+        let append =
+            format!("INSERT INTO {table} SELECT {} FROM {rows}", copied(view, copy, change_column, MULTIPLICITY));
+        tx.as_defined(&view.definition, false, |_| Ok(scope.repeated(Planning::EachTime).execute(&append)?))?;
     }
     Ok(tx.store()?.set_sorted_copies(view, &copies)?)
 }

@@ -14,7 +14,7 @@ use super::pending_changes::PendingChanges;
 use crate::bind::TableColumn;
 use crate::catalog::{CaptureKind, TrackedTable, View};
 use crate::error::Result;
-use crate::source::{few_changes, rows_after};
+use crate::source::Changes;
 use crate::transaction::ReadTransaction;
 
 /// Up to this many changes, letting them cancel costs less than finding out whether they can.
@@ -53,8 +53,7 @@ pub fn profiles(
             }));
             continue;
         };
-        let mut profile =
-            if count > FEW_CHANGES.get() { signs(tx, source, view, count)? } else { signs_of_few(tx, source, view)? };
+        let mut profile = if count > FEW_CHANGES.get() { signs(tx, source, own)? } else { signs_of_few(own)? };
         if joins_many && changed > 1 && source.row_count >= LARGE_TABLE.get() && source.capture != CaptureKind::View {
             profile.selective = selective_columns(tx, source)?;
         }
@@ -68,16 +67,16 @@ fn with_signs(count: usize) -> Profile {
 }
 
 /// It takes no statement that the refresh would not run anyway.
-fn signs_of_few(tx: &ReadTransaction, source: &TrackedTable, view: &View) -> Result<Profile> {
+fn signs_of_few(changes: &Changes) -> Result<Profile> {
     let mut signs = BTreeSet::new();
-    if let Some(rows) = few_changes(tx.connection(), source, &view.key)? {
-        rows.each_value(MULTIPLICITY, |weight| signs.extend(weight.map(i64::signum)))?;
+    if let Some(rows) = &changes.held {
+        rows.get().each_value(MULTIPLICITY, |weight| signs.extend(weight.map(i64::signum)))?;
     }
     Ok(with_signs(signs.len()))
 }
 
-fn signs(tx: &mut ReadTransaction, source: &TrackedTable, view: &View, changes: u64) -> Result<Profile> {
-    let range = [source.cursors[&view.key], source.last_batch];
+fn signs(tx: &mut ReadTransaction, source: &TrackedTable, own: &Changes) -> Result<Profile> {
+    let (changes, range) = (own.count, [source.last_batch - own.count, source.last_batch]);
     if let Some((_, known)) = tx.findings().statistics.signs.get(&source.id()).filter(|(own, _)| *own == range) {
         return Ok(known.clone());
     }
@@ -85,13 +84,9 @@ fn signs(tx: &mut ReadTransaction, source: &TrackedTable, view: &View, changes: 
     let bounds = |function: &str| {
         list(&columns, |column| format!("{function}({})::DOUBLE", identifier(&change_column(&column.name))))
     };
-    let query = format!(
-        "SELECT [{}], [{}] FROM {} GROUP BY {MULTIPLICITY} > 0",
-        bounds("min"),
-        bounds("max"),
-        rows_after(source, range[0])
-    );
-    let signs = tx.connection().all::<(Vec<Option<f64>>, Vec<Option<f64>>)>(&query, &[])?;
+    let (scope, rows) = own.reading(tx.connection());
+    let query = format!("SELECT [{}], [{}] FROM {rows} GROUP BY {MULTIPLICITY} > 0", bounds("min"), bounds("max"));
+    let signs = scope.all::<(Vec<Option<f64>>, Vec<Option<f64>>)>(&query, &[])?;
     let mut profile = Profile { changes: changes.next_power_of_two(), ..with_signs(signs.len()) };
     if let [a, b] = signs.as_slice() {
         for (n, column) in columns.iter().enumerate() {

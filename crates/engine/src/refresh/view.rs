@@ -4,6 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use compiler::delta::Tried;
+use db::ErrorClass;
+
 use super::cost::{Choice, Constraints, choose};
 use super::estimate::Input;
 use super::intake::take_in_for;
@@ -11,15 +14,16 @@ use super::observers::{Observers, WaitingSinks};
 use super::pending_changes::PendingChanges;
 use super::report::{Method, Refreshed, Request};
 use super::scan::scan;
+use super::trial::fails_on;
 use super::ways::{recompute, work_from_changes};
 use crate::bind::Unsupported;
-use crate::catalog::{HistoryEntry, Note, TrackedTable, View};
+use crate::catalog::{HistoryEntry, Note, Reason, TrackedTable, View};
 use crate::error::{Error, Result};
 use crate::execute::Work;
 use crate::inspect::TimedStep;
 use crate::settings::{self, Mode};
 use crate::source;
-use crate::transaction::{AnyTransaction, ReadTransaction, WriteTransaction, Writer};
+use crate::transaction::{AnyTransaction, ReadTransaction, WriteTransaction, Writer, conflict};
 use crate::view::{
     Detail, Done, NewValues, audit, build_or_fall_back, fails_in_stages, mend_index, new_view, recompile, refuse_cycle,
     refuse_if_displaced,
@@ -58,7 +62,11 @@ pub(super) fn refresh_as_asked(tx: &mut Writer, view: &Arc<View>, request: Reque
         }
     });
     let result = result.inspect_err(|error| record_failure(tx, &view, mode == Mode::Full, error, started));
-    let refreshed = result?;
+    let refreshed =
+        result.map_err(|error| match error.class() == ErrorClass::Transaction && !tx.can_refresh(&view) {
+            true => conflict(&format!("changed {name} or its sources")),
+            false => error,
+        })?;
     tx.note_current(&view)?;
     Ok(Refreshed { view: name, duration: started.elapsed(), ..refreshed })
 }
@@ -84,12 +92,14 @@ fn is_known_idle(tx: &mut ReadTransaction, view: &View) -> Result<bool> {
         && source::followed(view).iter().all(|source| source.is_known_idle(&tracker)))
 }
 
-fn reason_to_rebuild(tx: &mut Writer, view: &View) -> Result<Option<String>> {
+fn reason_to_rebuild(tx: &mut Writer, view: &View) -> Result<Option<Reason>> {
     if view.rebuild_reason.is_some() {
         return Ok(view.rebuild_reason.clone());
     }
     match mend_index(tx, view) {
-        Err(error) if !error.is_final() && !tx.in_transaction() => Ok(Some("its stored groups are damaged".into())),
+        Err(error) if !error.is_final() && !tx.in_transaction() => {
+            Ok(Some(Reason::Unfit("its stored groups are damaged".into())))
+        }
         mended => mended.map(|()| None),
     }
 }
@@ -108,7 +118,7 @@ pub fn record_failure(tx: &mut Writer, view: &View, is_full: bool, error: &Error
 pub fn rebuild(
     tx: &mut Writer,
     view: &View,
-    reason: String,
+    reason: Reason,
     unsupported: Option<Unsupported>,
     detail: Detail,
     started: Instant,
@@ -124,10 +134,10 @@ pub fn rebuild(
         &new_view(&view.home, &view.key, view.name.clone(), compiled.definition.clone(), compiled.plan.clone()),
     )?;
     let record = |tx: &mut WriteTransaction, view: &View, done: &Done| {
-        record(tx, view, done, Method::Full, Some(&reason), 0, started).map(drop)
+        record(tx, view, done, Some(&reason), 0, started).map(drop)
     };
     let (view, done) = build_or_fall_back(tx, view, compiled, detail, &record)?;
-    Ok(Refreshed::of(view, done, Method::Full, Some(reason), 0))
+    Ok(Refreshed::of(view, done, Some(reason), 0))
 }
 
 fn update(tx: &mut Writer, view: &View, request: Request, started: Instant) -> Result<Refreshed> {
@@ -135,14 +145,11 @@ fn update(tx: &mut Writer, view: &View, request: Request, started: Instant) -> R
     // After an error, only a transaction of our own can start again.
     let can_retry = !tx.in_transaction();
     let mut way = if can_retry { Way::Fast } else { Way::Careful };
-    let mut reason = view
-        .definition
-        .full_refresh
-        .clone()
-        .or((mode == Mode::Full).then(|| "a full refresh was asked for".to_owned()));
+    let mut reason =
+        view.definition.full_refresh.clone().map(Reason::NoPlan).or((mode == Mode::Full).then_some(Reason::Asked));
     loop {
         let error = match tx.atomically(|tx| {
-            tx.without_new_macros(|tx| apply_changes(tx, view, (&mut way, &mut reason), request, started))
+            tx.without_new_macros(|tx| apply_changes(tx, view, (&mut way, &mut reason, can_retry), request, started))
         }) {
             Err(error) if can_retry && !tx.is_helper() && !error.is_final() && !error.is_about_input => error,
             result => return result,
@@ -152,11 +159,12 @@ fn update(tx: &mut Writer, view: &View, request: Request, started: Instant) -> R
             Way::Fast if error.is_about_values() => way = Way::Careful,
             Way::Fast | Way::Careful => {
                 way = Way::Recompute;
-                reason.get_or_insert(format!("working from its changes failed ({})", error.first_line()));
+                reason.get_or_insert(Reason::Failed(error.first_line().to_owned()));
             }
             Way::Recompute if view.definition.full_refresh.is_none() && error.is_about_values() => {
                 let unsupported = fails_in_stages(&error);
-                return rebuild(tx, view, unsupported.0.clone(), Some(unsupported), detail, started).map_err(|_| error);
+                return rebuild(tx, view, Reason::NoPlan(unsupported.0.clone()), Some(unsupported), detail, started)
+                    .map_err(|_| error);
             }
             Way::Recompute => return Err(error),
         }
@@ -167,18 +175,21 @@ fn update(tx: &mut Writer, view: &View, request: Request, started: Instant) -> R
 fn apply_changes(
     tx: &mut WriteTransaction,
     view: &View,
-    (way, reason): (&mut Way, &mut Option<String>),
+    (way, reason, can_retry): (&mut Way, &mut Option<Reason>, bool),
     request: Request,
     started: Instant,
 ) -> Result<Refreshed> {
     let changes = PendingChanges::take(tx, view, false)?;
     let view = &tx.catalog()?.current(view).unwrap_or_else(|| Arc::new(view.clone()));
 
-    let new_columns = || view.definition.full_refresh.clone().filter(|_| view.definition.has_columns_from_data);
-    if let Some(reason) = view.rebuild_reason.clone().or_else(|| changes.misfit()).or_else(new_columns) {
+    let new_columns =
+        || view.definition.full_refresh.clone().filter(|_| view.definition.has_columns_from_data).map(Reason::NoPlan);
+    if let Some(reason) =
+        view.rebuild_reason.clone().or_else(|| changes.reason().filter(Reason::needs_rebuild)).or_else(new_columns)
+    {
         return rebuild(tx, view, reason, None, request.detail, started).map_err(Error::of_input);
     }
-    *reason = reason.take().or_else(|| changes.gap());
+    *reason = reason.take().or_else(|| changes.reason());
     let changes_read = changes.total();
 
     let new_values = NewValues::of(tx, view, &changes)?;
@@ -187,6 +198,12 @@ fn apply_changes(
         changes.finish(tx, view, false)?;
         tx.set_note(view, Note::ConstantsOwed, None)?;
         return Ok(Refreshed::without_work(String::new(), Method::Idle, started));
+    }
+    if !can_retry && view.definition.full_refresh.is_none() && fails_on(tx, view, &changes, Tried::Skippable)? {
+        // The query decides: if it fails too, nothing of this stands.
+        let unsupported = Unsupported("its incremental plan fails on values that its query accepts".to_owned());
+        let reason = Reason::NoPlan(unsupported.0.clone());
+        return rebuild(tx, view, reason, Some(unsupported), request.detail, started).map_err(Error::of_input);
     }
     let mut observers = Observers::of_refresh(tx, view, request.detail)?;
     let mut waiting = None;
@@ -210,17 +227,17 @@ fn apply_changes(
         work_from_changes(tx, view, &changes, (request, *way == Way::Careful), observers)?
     } else {
         *way = Way::Recompute;
-        reason.get_or_insert_with(|| "that is cheaper than working through so many changes".to_owned());
+        reason.get_or_insert(Reason::Cheaper);
         recompute(tx, view, &changes, (None, choice == Choice::RecomputeWithoutChange), observers)?
     };
     waiting.into_iter().try_for_each(|sinks| sinks.finish(tx, view))?;
     new_values.iter().try_for_each(|values| values.finish(tx, view))?;
     tx.set_note(view, Note::ConstantsOwed, None)?;
     changes.finish(tx, view, true)?;
-    let reason = reason.clone().or(done.work.reread_everything.then(|| "every change reaches all its rows".to_owned()));
-    let method = if reason.is_some() { Method::Full } else { Method::Incremental };
-    record(tx, view, &done, method, reason.as_deref(), changes_read, started)?;
-    Ok(Refreshed::of(view.clone(), done, method, reason, changes_read))
+    let reason = reason.clone().or(done.work.reread_everything.then_some(Reason::ReachesAllRows));
+
+    record(tx, view, &done, reason.as_ref(), changes_read, started)?;
+    Ok(Refreshed::of(view.clone(), done, reason, changes_read))
 }
 
 /// Counts a refresh that went into the history, and trims that after every so many.
@@ -235,20 +252,20 @@ fn record(
     tx: &mut WriteTransaction,
     view: &View,
     done: &Done,
-    method: Method,
-    reason: Option<&str>,
+    reason: Option<&Reason>,
     changes_read: u64,
     started: Instant,
 ) -> Result<()> {
     let Work { rows_recomputed, rows_written, ref steps, .. } = done.work;
     let duration = started.elapsed();
-    let is_full = method == Method::Full;
+    let (is_full, reason) = (reason.is_some(), reason.map(Reason::to_string));
+    let reason = reason.as_deref();
     let entry = HistoryEntry { is_full, duration, changes_read, rows_recomputed, rows_written, reason, error: None };
     tx.store()?.record_history(view, &entry)?;
     if !tx.store()?.hooks(view, "after")?.is_empty() {
         tx.set_note(view, Note::AfterHookOwed, Some("true"))?;
     }
-    if !tx.is_helper() {
+    if !tx.is_helper() && !tx.has_missed_commits() {
         trim_history_if_due(tx, view)?;
     }
     if settings::PROFILE_REFRESH.get(tx.link())? {

@@ -8,7 +8,7 @@ use compiler::syntax::Occasion;
 use super::behind::{behind, not_paused, refreshed_on};
 use crate::catalog::{View, now};
 use crate::error::Result;
-use crate::refresh::{Attempt, Method, refresh_jointly};
+use crate::refresh::{Attempt, Method, Pace, RefreshOptions, refresh_in_order};
 use crate::settings::{self, Cascade};
 use crate::transaction::{Caller, ReadTransaction, Writer};
 use crate::view::{LocalFiles, cascading, outside_files, outside_source};
@@ -58,7 +58,8 @@ pub fn refresh_changed(tx: &mut Writer, report: &mut dyn FnMut(Attempt)) -> Resu
     }
     let (views, mut failed) = (cascading(tx, views, Cascade::Off)?, Vec::new());
     let views = not_paused(tx, views)?;
-    refresh_jointly(tx, views.clone(), &mut |attempt| match &attempt {
+    let options = RefreshOptions { cascade: Some(Cascade::Off), pace: Pace::InOneCommit, ..RefreshOptions::default() };
+    refresh_in_order(tx, views.clone(), false, &options, &mut |attempt| match &attempt {
         Attempt::Refreshed(refreshed) if refreshed.method == Method::Idle => {}
         Attempt::Failed { view, .. } | Attempt::Skipped { view, .. } => {
             failed.push(view.clone());

@@ -7,14 +7,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use compiler::syntax::Occasion;
+use db::DbResult;
 
 use super::behind::{behind, refreshed_on};
 use super::triggers::writing;
 use crate::catalog::View;
 use crate::error::{Error, Result};
-use crate::refresh::{RefreshOptions, refresh_views_or_fail};
+use crate::refresh::{RefreshOptions, may_fail, refresh_views_or_fail};
 use crate::settings::{self, Cascade};
-use crate::transaction::{Caller, ReadTransaction, TransactionStatus, WriteTransaction, Writer};
+use crate::sink;
+use crate::transaction::{Caller, ReadTransaction, TransactionStatus, WriteTransaction, Writer, conflict};
 use crate::view::{Freshness, cascading, freshness};
 
 /// How often a view is refreshed for one commit, if hooks keep writing its sources.
@@ -56,11 +58,43 @@ pub fn refresh_outdated(tx: &mut Writer) -> Result<()> {
     )))
 }
 
+/// Says whether it has left no view behind. A transaction cannot refresh a view that others have changed since it
+/// first read, so that is left to [`refresh_after_commit`].
 pub fn refresh_before_commit(tx: &mut WriteTransaction) -> Result<bool> {
+    if tx.has_missed_commits() && !tx.is_rehearsing() {
+        let outdated = tx.client.outdated.clone();
+        let views = following(tx, |view| outdated.contains(&view.id()))?;
+        let views = behind(tx, views)?;
+        if !views.iter().all(|view| tx.can_refresh(view)) || tx.has_missed_definitions() {
+            return views.iter().try_for_each(|view| check_can_wait(tx, view)).map(|()| false);
+        }
+    }
     refresh_outdated(tx).map(|()| true)
 }
+
+/// Fails if a view's refresh might refuse the transaction's writes, which it could not do after their commit.
+fn check_can_wait(tx: &mut WriteTransaction, view: &View) -> Result<()> {
+    let mut store = tx.store()?;
+    let hooks = ["before", "after", "replace"].map(|mode| store.hooks(view, mode));
+    let has_hooks = !hooks.into_iter().collect::<DbResult<Vec<Vec<String>>>>()?.concat().is_empty();
+    if has_hooks || sink::of(&store, view).iter().any(|sink| sink.may_refuse()) || may_fail(tx, view)? {
+        return Err(conflict(&format!("changed {} or its sources", tx.display(view))));
+    }
+    Ok(())
+}
+
+/// It runs under the same lock as the commit, before any other session can read. After a failure the views stay
+/// outdated, and [`follow_up`](super::follow_up) reports it.
 pub fn refresh_after_commit(tx: &mut Writer) {
-    let _ = tx;
+    let outdated = std::mem::take(&mut tx.client.outdated);
+    // The transaction may not have known them all.
+    let refreshed = tx.atomically(|tx| {
+        let views = refreshed_on(tx, Occasion::Commit)?;
+        catch_up(tx, views).and_then(|()| refresh_outdated(tx))
+    });
+    if refreshed.is_err() {
+        tx.client.outdated = outdated;
+    }
 }
 
 /// Runs a statement that changes objects of these names, in lower case, or without `names` any. Outside a transaction,

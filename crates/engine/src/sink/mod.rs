@@ -92,6 +92,11 @@ pub trait Sink {
         None
     }
 
+    /// Whether it may fail a refresh because of the view's rows.
+    fn may_refuse(&self) -> bool {
+        false
+    }
+
     /// Takes a change, in the transaction of the refresh.
     fn take(&self, store: &mut Store, view: &View, change: &Change) -> DbResult<()>;
 

@@ -18,6 +18,10 @@ use crate::transaction::ReadTransaction;
 pub struct SharedTable;
 
 impl Sink for SharedTable {
+    fn may_refuse(&self) -> bool {
+        true
+    }
+
     fn describe(&self, _: &Catalog, view: &View) -> Option<String> {
         view.sink().filter(|_| view.written_remote().is_none()).map(|table| format!("writes its rows to {table}"))
     }

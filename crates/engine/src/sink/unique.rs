@@ -58,6 +58,10 @@ pub fn check_unique(catalog: &Catalog, scope: &Scope, view: &View, change: Optio
 }
 
 impl Sink for UniqueIndexes {
+    fn may_refuse(&self) -> bool {
+        true
+    }
+
     fn needs_new_constants(&self) -> bool {
         false
     }

@@ -7,7 +7,7 @@ use compiler::sql;
 use db::{Connection, DbResult, Queryable};
 
 use super::{Changes, Pending, Source, Tracker};
-use crate::catalog::{Catalog, Note, Reading, Time, View, parse_time};
+use crate::catalog::{Catalog, Note, Reading, Reason, Time, View, parse_time};
 use crate::error::Result;
 use crate::settings::{self, with_settings};
 
@@ -97,8 +97,8 @@ impl Source for Clock<'_> {
 
     fn changes(&self, tracker: &mut Tracker, _: bool) -> Result<Changes> {
         let tick = self.tick(&tracker.reading())?;
-        let gap = tick.reaches_all_rows.then(|| "the clock reaches all its rows".to_owned());
-        Ok(Changes { gap, tick: Some(tick), ..Changes::default() })
+        let reason = tick.reaches_all_rows.then(|| Reason::Gap("the clock reaches all its rows".to_owned()));
+        Ok(Changes { reason, tick: Some(tick), ..Changes::default() })
     }
 
     fn trim(&self, tracker: &mut Tracker, changes: &Changes, were_applied: bool) -> Result<()> {

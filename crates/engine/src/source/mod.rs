@@ -12,20 +12,22 @@ pub mod table;
 
 pub use clock::{Tick, instant, present_instant, recorded_instant};
 pub use table::{
-    Known, Repeatable, Staleness, Survey, Written, column_against_triggers, difference, few_changes, has_row_ids, log,
-    primary_key, rows_after, rows_unlike_copy,
+    Known, Repeatable, Staleness, Survey, Written, column_against_triggers, difference, has_row_ids, log, primary_key,
+    rows_after, rows_unlike_copy,
 };
 
-use db::{Connection, DbResult};
+use std::sync::Arc;
+
+use db::{Connection, DbResult, Scope, SharedRows};
 
 use self::clock::Clock;
 use self::files::Files;
 use self::lake::LakeSource;
 use self::pinned::Pinned;
 use self::remote::RemoteTable;
-use self::table::{Held, TableSource};
+use self::table::{Held, TableSource, reading_changes};
 use crate::bind::{ObjectName, Pin, StandsFor, TableCopy};
-use crate::catalog::{Catalog, Follow, Reading, Store, Time, TrackedTable, View, Writing, database_type};
+use crate::catalog::{Catalog, Follow, Reading, Reason, Store, Time, TrackedTable, View, Writing, database_type};
 use crate::connector::Backlogs;
 use crate::error::{Notice, Result};
 
@@ -128,19 +130,26 @@ pub struct Changes {
     pub rows: String,
     /// Its changed rows, with the columns of a table of changes.
     pub changed_rows: String,
+    /// The same rows, if they are in memory. Then they need not be anywhere else.
+    pub held: Option<Arc<SharedRows>>,
     pub count: u64,
     /// An estimate of its rows.
     pub size: u64,
     /// Whether it only gained rows.
     pub has_grown: bool,
     /// Why the view must be recomputed, if it must.
-    pub gap: Option<String>,
-    /// Why the view must be bound again, if it must.
-    pub misfit: Option<String>,
+    pub reason: Option<Reason>,
     pub tracked: Option<TrackedTable>,
     pub tick: Option<Tick>,
     /// Statements for [`Source::trim`].
     pub cleanup: Vec<String>,
+}
+
+impl Changes {
+    /// A scope in which to read its changed rows, and their name in it.
+    pub fn reading<'a>(&'a self, connection: &'a Connection) -> (Scope<'a>, &'a str) {
+        reading_changes(connection, self.held.as_deref(), &self.changed_rows)
+    }
 }
 
 /// The source at a position of a view's definition.

@@ -31,6 +31,7 @@ pub use caches::Snapshot;
 pub use caller::{Caller, TransactionState};
 pub use client::{Action, Activity, Applying, Client};
 pub use company::{Claim, Company};
+pub use conflict::conflict;
 pub use helpers::Agenda;
 pub use lock::{WriteLock, locked};
 pub use names::{Place, search_path_of};

@@ -89,6 +89,14 @@ impl<'s> Writer<'_, 's> {
         work(&mut Writer(ReadTransaction(&mut Caller::new(given, database, state, client))))
     }
 
+    /// Leaves no change in memory alone.
+    pub fn log_held_changes(&mut self) -> Result<()> {
+        match self.state.snapshot.held.has_unlogged() {
+            true => self.atomically(|tx| Ok(tx.tracker()?.log_all_held()?)),
+            false => Ok(()),
+        }
+    }
+
     pub fn set_note(&mut self, view: &View, note: Note, value: Option<&str>) -> Result<()> {
         match self.catalog()?.note(view, note) == value {
             true => Ok(()),
@@ -138,7 +146,7 @@ impl<'t, 's> WriteTransaction<'t, 's> {
     /// A part of a longer transaction leaves to its end what can wait. After a failure, nothing of it stands.
     pub fn commit(mut self) -> Result<()> {
         let result = match self.extent {
-            Extent::Joined { revision } => self.log_held(false).and_then(|()| self.check_for_conflict(revision)),
+            Extent::Joined { revision } => self.check_for_conflict(revision),
             Extent::Own { .. } | Extent::Whole(_) => self.commit_whole(),
         };
         result.inspect_err(|error| self.abort(Some(error)))
@@ -149,19 +157,14 @@ impl<'t, 's> WriteTransaction<'t, 's> {
             check_before_commit(self)?;
         }
         let are_views_owed = self.is_users && !refresh_before_commit(self)?;
-        self.log_held(true)?;
+        if self.state.snapshot.held.has_unlogged() {
+            let coming = self.client.coming.clone();
+            self.tracker()?.log_before_commit(&coming)?;
+        }
         match are_views_owed {
             true => self.connection().as_one_commit(|| self.end().map(|()| refresh_after_commit(&mut self.writer))),
             false => self.end(),
         }
-    }
-
-    fn log_held(&mut self, is_at_end: bool) -> Result<()> {
-        if self.state.snapshot.held.has_unlogged() {
-            let coming = self.client.coming.clone();
-            self.tracker()?.log_held_rows(&coming, is_at_end)?;
-        }
-        Ok(())
     }
 
     fn end(&mut self) -> Result<()> {

@@ -14,7 +14,7 @@ use super::redefine::{store_definition, with_same_stages};
 use super::rename::{follow_former_names, follow_lake_renames, taken_former_name};
 use crate::bind::{ObjectName, columns_of};
 use crate::capture::switch_capture;
-use crate::catalog::{CaptureKind, TrackedTable, View, own_place};
+use crate::catalog::{CaptureKind, Reason, TrackedTable, View, own_place};
 use crate::error::{Error, Result};
 use crate::source;
 use crate::transaction::{AnyTransaction, ReadTransaction, WriteTransaction, Writer};
@@ -113,7 +113,9 @@ pub fn audit(tx: &mut Writer, view: &Arc<View>) -> Result<Arc<View>> {
             view = new;
         }
         // Not stored: what is missing may come back, as a database does when it is attached again.
-        Some(Fault { reason: Some(reason), .. }) => Arc::make_mut(&mut view).rebuild_reason = Some(reason),
+        Some(Fault { reason: Some(reason), .. }) => {
+            Arc::make_mut(&mut view).rebuild_reason = Some(Reason::Unfit(reason))
+        }
         _ => {}
     }
     if view.rebuild_reason.is_none() && view.definition.author() != Author::User {
@@ -125,7 +127,7 @@ pub fn audit(tx: &mut Writer, view: &Arc<View>) -> Result<Arc<View>> {
 /// Why a view needs a rebuild, if it does. It writes nothing.
 pub fn diagnose(tx: &mut ReadTransaction, view: &View) -> Result<Option<String>> {
     if view.rebuild_reason.is_some() || tx.findings().audited.contains(&view.id()) {
-        return Ok(view.rebuild_reason.clone());
+        return Ok(view.rebuild_reason.as_ref().map(Reason::to_string));
     }
     for source in tx.catalog()?.followed_by(&view.id()) {
         if let Some(fault) = fault_of(tx, &source)? {

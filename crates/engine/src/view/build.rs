@@ -17,7 +17,7 @@ use super::index::create_indexes;
 use super::shared_table::{deposit, withdraw};
 use crate::bind::Unsupported;
 use crate::capture::shrink;
-use crate::catalog::{Note, View};
+use crate::catalog::{Note, Reason, View};
 use crate::error::{Error, Result};
 use crate::execute::Work;
 use crate::refresh::{
@@ -82,7 +82,7 @@ fn build(tx: &mut WriteTransaction, draft: &View, compiled: Compiled, detail: De
     source::followed(&view).iter().try_for_each(|source| source.start(&mut tracker))?;
     remember_attachments(tx, &view)?;
     let changes = PendingChanges::take(tx, &view, true)?;
-    if let Some(misfit) = changes.misfit() {
+    if let Some(misfit) = changes.reason().filter(Reason::needs_rebuild) {
         return Err(Error::new(format!("its sources changed while it was being built: {misfit}")));
     }
     load_constants(tx, &view, &changes)?;

@@ -48,6 +48,5 @@ pub use rename_view::rename_view;
 pub use restate::{Restated, restate};
 pub use schema_change::{Changed, change_schema, check_before_commit};
 pub use shared_table::check_inserts_into_sinks;
-pub use spark::Translated;
-pub use spark::in_spark_dialect;
+pub use spark::{Translated, in_spark_dialect};
 pub use user_index::{create_user_index, drop_index, index_named};

@@ -10,7 +10,7 @@ use super::audit::{abandon, refuse_if_displaced};
 use super::build::{demolish, label_columns};
 use super::comments::publish;
 use crate::capture::shrink;
-use crate::catalog::{Delivery, NO_DATA, View};
+use crate::catalog::{Delivery, Reason, View};
 use crate::error::{Error, Result};
 use crate::transaction::Writer;
 
@@ -37,7 +37,7 @@ pub fn leave_without_data(tx: &mut Writer, draft: &View, label: Option<&Label>) 
         }
     }
     let mut view = draft.clone();
-    view.rebuild_reason = Some(NO_DATA.to_owned());
+    view.rebuild_reason = Some(Reason::NoData);
     tx.atomically(|tx| {
         tx.store()?.prepare_home(&view.home)?;
         let left_behind = tx.catalog()?.followed_by(&view.id());

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use compiler::syntax::{Alteration, Cursor, IfExists, Name, SchemaChange, mentioned_names, tokens};
+use compiler::syntax::{Alteration, Cursor, IfExists, Name, SchemaChange, Token, has_write, mentioned_names, tokens};
 use db::{ErrorClass, Results};
 
 use super::audit::{abandon, audit, audit_source, give_up_triggers_if_need_be};
@@ -17,7 +17,7 @@ use super::drop::{drop_alone, drop_views};
 use super::graph::{in_order, with_dependants};
 use super::rename::{follow_column_rename, follow_table_rename};
 use crate::bind::ObjectName;
-use crate::catalog::{CaptureKind, Id, Property, TrackedTable, View};
+use crate::catalog::{CaptureKind, Id, Property, Reason, TrackedTable, View};
 use crate::connector::releasing_sources;
 use crate::error::{Error, Result};
 use crate::refresh::check_sinks;
@@ -163,24 +163,35 @@ fn change_among_views<'s>(
     ran
 }
 
+/// The kind of object that a statement creates, alters or drops, in lower case, and whether that is temporary. `None`
+/// for a statement that copies or imports a database.
+fn object_kind(sql: &str) -> Option<(String, bool)> {
+    let all: Vec<Token> = tokens(sql).collect();
+    let verb = all.iter().position(|token| token.is_any(&["create", "alter", "drop"]))?;
+    let is_temp =
+        |token: &Token| token.name().is_some_and(|name| name.eq_ignore_ascii_case("temp")) || token.is("temporary");
+    let kind = verb
+        + 1
+        + all[verb + 1..]
+            .iter()
+            .position(|token| !is_temp(token) && !token.is_any(&["or", "replace", "local", "unique", "recursive"]))?;
+    let is_temporary =
+        all[..kind].iter().any(is_temp) || all.windows(2).any(|pair| is_temp(&pair[0]) && pair[1].is("."));
+    Some((all[kind].text.to_ascii_lowercase(), is_temporary))
+}
+
 fn forget_schema(tx: &mut Writer, sql: &str, mentioned: &BTreeSet<String>) -> Result<()> {
-    let may_write =
-        tokens(sql).any(|token| token.is_any(&["insert", "update", "delete", "merge", "truncate", "dbgen", "dsdgen"]));
-    let (is_about_relation, before) = (relation_name(sql).is_some(), tx.schema().clone());
+    let (kind, is_temporary) = object_kind(sql).unwrap_or(("database".to_owned(), false));
+    let (is_about, before) = (|kinds: &[&str]| kinds.contains(&kind.as_str()), tx.schema().clone());
     tx.caches().forget_relations();
-    if is_about_relation {
+    if relation_name(sql).is_some() {
         tx.schema().take_descriptions_of(before);
         tx.schema().forget_descriptions(mentioned);
     }
-    let mentions = |words: &[&str]| words.iter().any(|word| mentioned.contains(*word));
-    // In a statement about a table or a view, such a word is a column's name or part of `ALTER COLUMN`.
-    let is_about = |kinds: &[&str]| !is_about_relation && mentions(kinds);
-    let may_take_others = is_about(&["schema", "cascade"]);
-    let may_concern_all = may_write || may_take_others || is_about(&["macro", "function", "type"]);
-    tx.note_outdated(|view| may_concern_all || view.names_any(mentioned))?;
-    let is_temporary = mentions(&["temp", "temporary"]);
+    let may_redefine = is_about(&["macro", "function", "type", "schema"]);
+    tx.note_outdated(|view| may_redefine || view.names_any(mentioned))?;
     tx.client.has_temporary_objects |= is_temporary;
-    if is_about(&["macro", "function", "type", "schema"]) {
+    if may_redefine {
         tx.caches().forget_schema();
         // Any view's query may mean something else now.
         let views: Vec<Id> = tx.catalog()?.views.iter().map(|view| view.id()).collect();
@@ -190,21 +201,20 @@ fn forget_schema(tx: &mut Writer, sql: &str, mentioned: &BTreeSet<String>) -> Re
         tx.client.may_have_temporary_macros |= is_temporary;
         tx.hide_temporary_macros()?;
     }
-    // A query in the statement may write, and a schema takes its tables with it.
-    if may_write || may_take_others {
-        tx.caches().forget_rows();
+    let takes_others = !is_about(&["table", "view"])
+        && tokens(sql).filter(|token| !token.is(";")).last().is_some_and(|last| last.is("cascade"));
+    if takes_others || is_about(&["schema", "database"]) || (is_about(&["table"]) && has_write(sql)) {
+        tx.note_unknown_write()?;
     }
     let named: Vec<Id> = tx
         .catalog()?
         .tables
         .iter()
-        .filter(|table| mentions(&[&table.name.name.to_ascii_lowercase()]))
+        .filter(|table| mentioned.contains(&table.name.name.to_ascii_lowercase()))
         .map(TrackedTable::id)
         .collect();
     named.iter().for_each(|id| tx.note_change(id));
-    if is_about(&["import", "database", "import_database", "copy_database"])
-        || mentioned.iter().any(|name| name.starts_with("openivm_"))
-    {
+    if is_about(&["database"]) || mentioned.iter().any(|name| name.starts_with("openivm_")) {
         tx.forget_catalog();
     }
 
@@ -306,7 +316,7 @@ pub(super) fn is_broken(tx: &mut Writer, view: &Arc<View>) -> Result<Option<Stri
             return Ok(None);
         }
     }
-    Ok(view.rebuild_reason.clone().filter(|_| recompile(tx, &view, None).is_err()))
+    Ok(view.rebuild_reason.as_ref().map(Reason::to_string).filter(|_| recompile(tx, &view, None).is_err()))
 }
 
 pub(super) fn refusal(tx: &mut ReadTransaction, verb: &str, broken: &[(Arc<View>, String)]) -> Error {

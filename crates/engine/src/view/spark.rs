@@ -1,13 +1,13 @@
 //! Views whose query is written in Spark SQL.
 
+use std::borrow::Cow;
+
 use compiler::syntax::{CreateView, scans, spark};
 use db::{Queryable, params};
 
 use super::inputs::inputs_of;
 use crate::error::{Error, Result};
 use crate::transaction::{AnyTransaction, Caller, ReadTransaction, with_stack};
-
-use std::borrow::Cow;
 
 /// A statement that defines a view, with its query in DuckDB's SQL.
 pub struct Translated<'q> {

@@ -1,6 +1,6 @@
 //! Moves every use of the clock into a filter or a projection, and marks those as [`Relation::Timed`].
 
-use crate::ir::{Column, ColumnIds, JoinKind, Relation, Scalar};
+use crate::ir::{Column, ColumnIds, Relation, Scalar};
 
 /// Leaves the clock in filters and projections only.
 pub fn hoist(query: Relation, ids: &mut ColumnIds) -> Relation {
@@ -23,7 +23,7 @@ pub fn hoist(query: Relation, ids: &mut ColumnIds) -> Relation {
         }
         let sides: Vec<_> = relation.inputs().into_iter().map(Relation::column_set).collect();
         let mut computed: Vec<Vec<(Column, Scalar)>> = vec![Vec::new(); sides.len()];
-        let mut waiting = scalars_mut(&mut relation);
+        let mut waiting = relation.scalars_mut();
         while let Some(value) = waiting.pop() {
             match sides.iter().position(|side| value.reads_only(side)) {
                 _ if !value.reads_clock() => {}
@@ -50,26 +50,4 @@ pub fn mark(query: Relation) -> Relation {
 
 fn relation_reads_clock(relation: &Relation) -> bool {
     relation.scalars().into_iter().any(Scalar::reads_clock)
-}
-
-fn scalars_mut(relation: &mut Relation) -> Vec<&mut Scalar> {
-    fn values(pairs: &mut [(Column, Scalar)]) -> impl Iterator<Item = &mut Scalar> {
-        pairs.iter_mut().map(|(_, value)| value)
-    }
-    match relation {
-        Relation::Unnest { lists, .. } => values(lists).collect(),
-        Relation::Lateral { call, .. } => call.arguments.iter_mut().collect(),
-        Relation::Join(join) => {
-            let test = if let JoinKind::Any { test, .. } = &mut join.kind { Some(test) } else { None };
-            join.on.iter_mut().chain(test).collect()
-        }
-        Relation::Aggregate { keys, calls, .. } => {
-            values(keys).chain(calls.iter_mut().flat_map(|(_, call)| call.scalars_mut())).collect()
-        }
-        Relation::Window { partition, calls, .. } => {
-            partition.iter_mut().chain(calls.iter_mut().flat_map(|(_, call)| call.scalars_mut())).collect()
-        }
-        Relation::Limit { order, .. } => order.iter_mut().map(|key| &mut key.value).collect(),
-        _ => Vec::new(),
-    }
 }

@@ -22,7 +22,7 @@ use super::follower::{Follower, outline};
 use super::{Changes, Pending, Source, Tracker};
 use crate::bind::{FileScan, ObjectName, TableColumn, column_changes, columns_of};
 use crate::catalog::marks::Mark;
-use crate::catalog::{Catalog, Reading, View};
+use crate::catalog::{Catalog, Reading, Reason, View};
 use crate::error::{Error, Notice, Result};
 use crate::settings::with_settings;
 
@@ -165,7 +165,10 @@ impl<'a> Files<'a> {
         };
         let mut scan = self.scan.call(self.base);
         if !fresh.is_empty() || !gone.is_empty() {
-            let misfit = |what: &str| Changes { misfit: Some(format!("with {moved}, {what}")), ..Changes::default() };
+            let misfit = |what: &str| Changes {
+                reason: Some(Reason::Unfit(format!("with {moved}, {what}"))),
+                ..Changes::default()
+            };
             if let Some(shorter) = self.shorter_scan(tracker, &listing, &fresh, &gone).map_err(by_name)? {
                 scan = if is_first_load { scan } else { shorter };
             } else if let Some(changes) = self.column_changes(connection, &scan).map_err(by_name)? {
@@ -330,8 +333,10 @@ impl<'a> Files<'a> {
         let all = self.read(Picked { scan: &self.scan.call(self.base), paths: &paths }, "true");
         let mut found = Changes { rows: self.as_source(&format!("({all})")), ..Changes::default() };
         if !gone.is_empty() {
-            found.gap =
-                Some(format!("it is append-only, and {} changed or went", some_of(gone.iter().map(|mark| &mark.name))));
+            found.reason = Some(Reason::Gap(format!(
+                "it is append-only, and {} changed or went",
+                some_of(gone.iter().map(|mark| &mark.name))
+            )));
         } else if !picked.paths.is_empty() {
             let (table, rows) =
                 (self.follower.scratch_table(), self.read(picked, &format!("1::BIGINT AS {MULTIPLICITY}")));

@@ -8,6 +8,7 @@ use compiler::sql::{identifier, literal, qualified};
 use db::{DbResult, Queryable, params};
 
 use crate::bind::ObjectName;
+use crate::catalog::Reason;
 use crate::catalog::marks::Mark;
 use crate::source::Changes;
 use crate::source::follower::Follower;
@@ -149,9 +150,13 @@ impl Lake<'_> {
     pub fn poll(&self, db: &impl Queryable) -> DbResult<Changes> {
         let History { latest, gap, id, mark } = self.history(db)?;
         let rows = self.rows_at(latest);
-        let mut found =
-            Changes { size: db.one(&format!("SELECT count(*) FROM {rows}"), &[])?, rows, gap, ..Changes::default() };
-        if let Some(mark) = mark.as_ref().filter(|mark| mark.id < latest && found.gap.is_none()) {
+        let mut found = Changes {
+            size: db.one(&format!("SELECT count(*) FROM {rows}"), &[])?,
+            rows,
+            reason: gap.map(Reason::Gap),
+            ..Changes::default()
+        };
+        if let Some(mark) = mark.as_ref().filter(|mark| mark.id < latest && found.reason.is_none()) {
             let table = self.follower.scratch_table();
             found.count =
                 db.write(&format!("CREATE OR REPLACE TEMP TABLE {table} AS {}", self.changes(mark.id, latest)), &[])?;
@@ -162,8 +167,10 @@ impl Lake<'_> {
                 .parse::<u64>()
                 .map_or(found.count > 0, |before| before.checked_add_signed(growth) != Some(found.size))
             {
-                found.gap =
-                    Some(format!("the changes that the lake gives for {} do not add up to its rows", self.table));
+                found.reason = Some(Reason::Gap(format!(
+                    "the changes that the lake gives for {} do not add up to its rows",
+                    self.table
+                )));
             }
             (found.cleanup, found.changed_rows) = (vec![format!("DROP TABLE {table}")], table);
         }

@@ -13,7 +13,7 @@ use self::history::Lake;
 use super::follower::{Follower, outline};
 use super::{Changes, Pending, Source, Tracker};
 use crate::bind::{ObjectName, columns_of};
-use crate::catalog::{Catalog, Reading, View, database_type};
+use crate::catalog::{Catalog, Reading, Reason, View, database_type};
 use crate::error::{Error, Result};
 
 pub struct LakeSource<'a> {
@@ -57,9 +57,10 @@ impl Source for LakeSource<'_> {
     fn changes(&self, tracker: &mut Tracker, _: bool) -> Result<Changes> {
         let (lake, name, connection) = (self.lake(), self.name(), tracker.connection);
         let poll = || match lake.follower.misfit(&columns_of(connection, &name.sql(&self.view.home))?) {
-            Some(how) => {
-                Ok(Changes { misfit: Some(format!("the columns of {name} changed: {how}")), ..Changes::default() })
-            }
+            Some(how) => Ok(Changes {
+                reason: Some(Reason::Unfit(format!("the columns of {name} changed: {how}"))),
+                ..Changes::default()
+            }),
             None => lake.poll(connection),
         };
         poll().map_err(|error| Error::from(error).of_input())

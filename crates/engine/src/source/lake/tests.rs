@@ -129,7 +129,7 @@ impl View {
         let found = self.lake().poll(&self.db).unwrap();
         self.db.on(1, meanwhile).unwrap();
         let options = Options { without_merge: self.home == "lake", ..Options::default() };
-        let program = match is_first || found.gap.is_some() {
+        let program = match is_first || found.reason.is_some() {
             true => delta::recompute(&self.plan),
             false => delta::incremental(&self.plan, &[(found.count > 0).then(Profile::default)], options),
         };
@@ -173,9 +173,9 @@ fn a_view_follows_a_lake_from_outside_and_from_within() {
             &view,
             "DELETE FROM lake.u WHERE k = 7; DELETE FROM lake.u WHERE k = 0; CALL ducklake_expire_snapshots('lake', older_than => now())",
         );
-        assert!(view.refresh(false, "SELECT 1").gap.unwrap().contains("expired"));
+        assert!(view.refresh(false, "SELECT 1").reason.unwrap().to_string().contains("expired"));
         write(&view, "CREATE OR REPLACE TABLE lake.u AS SELECT 1 AS k, 1 AS v");
-        assert!(view.refresh(false, "SELECT 1").gap.unwrap().contains("replaced"));
+        assert!(view.refresh(false, "SELECT 1").reason.unwrap().to_string().contains("replaced"));
     }
 }
 
@@ -190,7 +190,7 @@ fn a_column_that_another_has_taken_the_name_of_means_a_recompute() {
         (&["DROP v", "ADD v INT DEFAULT 7"], true),
     ] {
         alterations.iter().for_each(|change| drop(view.db.on(0, &format!("ALTER TABLE lake.t {change}")).unwrap()));
-        assert_eq!(view.refresh(false, "SELECT 1").gap.is_some(), is_gap, "{alterations:?}");
+        assert_eq!(view.refresh(false, "SELECT 1").reason.is_some(), is_gap, "{alterations:?}");
     }
 }
 
@@ -223,7 +223,7 @@ fn random_histories_with_maintenance_keep_the_view_equal_to_its_query() {
                 view.db.on(0, &statement).unwrap();
                 view.history.push(statement);
             }
-            from_changes += u64::from(view.refresh(false, "SELECT 1").gap.is_none());
+            from_changes += u64::from(view.refresh(false, "SELECT 1").reason.is_none());
             view.history.push("refresh".to_owned());
         }
     }

@@ -5,16 +5,18 @@
 //! them `last_batch + 1`. Those of triggers take the column's default, which is further ahead so that it seldom moves.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use compiler::delta::{MULTIPLICITY, change_column};
 use compiler::ir::Type;
 use compiler::sql::identifier;
 use compiler::threshold::Threshold;
-use db::{Collection, Connection, DbResult, Planning, Queryable, params};
+use db::{Collection, Connection, DbResult, Planning, Queryable, SharedRows, params};
 
 use super::capture::{Polled, capture};
-use super::changes::{column_list, fingerprint, row_hash};
+use super::changes::{fingerprint, row_hash};
+use super::held::reading_changes;
 use crate::catalog::{CaptureKind, Id, TrackedTable};
 use crate::source::Tracker;
 
@@ -52,38 +54,14 @@ pub fn planning(source: &TrackedTable, cursor: u64) -> Planning {
     if source.last_batch - cursor <= FEW_KEPT.get() { Planning::Once } else { Planning::EachTime }
 }
 
-/// A reader's changes in memory, if they are few. Readers at the same cursor share one look at the table.
-pub fn few_changes<'c>(
-    connection: &'c Connection,
-    source: &TrackedTable,
-    reader: &str,
-) -> DbResult<Option<Collection<'c>>> {
-    const MOST_ROWS: Threshold = Threshold::of(2048);
-    let cursor = source.last_batch - source.ahead_of(reader);
-    let read = || {
-        let query = format!(
-            "SELECT {}{MULTIPLICITY} FROM {} WHERE {BATCH} > $1",
-            column_list(source, true),
-            source.delta_table()
-        );
-        let scope = connection.with(params![cursor]);
-        scope.repeated(planning(source, source.slowest_cursor())).collect(connection, &query)
-    };
-    let are_few = (1..=MOST_ROWS.get()).contains(&source.ahead_of(reader));
-    are_few.then(|| connection.recent_rows([source.stamp, cursor], read)).transpose()
-}
-
 /// The changes that are in no closed batch yet, for use in FROM.
 pub fn open_rows(source: &TrackedTable) -> String {
     format!("{} WHERE {BATCH} > {}", source.delta_table(), source.last_batch)
 }
 
-/// A table or subquery with a source's changes after `cursor`.
+/// A subquery with a source's changes after `cursor`.
 pub fn rows_after(source: &TrackedTable, cursor: u64) -> String {
-    match cursor <= source.slowest_cursor() {
-        true => source.delta_table(),
-        false => format!("(FROM {} WHERE {BATCH} > {cursor})", source.delta_table()),
-    }
+    format!("(FROM {} WHERE {BATCH} > {cursor})", source.delta_table())
 }
 
 /// The size of an open batch.
@@ -95,6 +73,12 @@ pub struct Open {
 }
 
 impl Open {
+    /// `rows` have the columns of a table of changes.
+    fn add(&mut self, rows: &Collection) -> DbResult<()> {
+        self.changes += rows.rows;
+        rows.each_value(MULTIPLICITY, |weight| self.growth += weight.unwrap_or(0))
+    }
+
     /// For each of `sources`, in few statements.
     fn count(connection: &Connection, sources: &[TrackedTable]) -> DbResult<Vec<Self>> {
         let mut open = vec![Self::default(); sources.len()];
@@ -214,7 +198,10 @@ impl<Access> Tracker<'_, Access> {
     pub fn count_open_batches(&mut self, tables: &[TrackedTable]) -> DbResult<()> {
         let is_unknown = |table: &&TrackedTable| !self.known.open.contains_key(&table.id()) && !closes_at_once(table);
         let unknown: Vec<TrackedTable> = tables.iter().filter(is_unknown).cloned().collect();
-        self.known.open.extend(unknown.iter().map(TrackedTable::id).zip(Open::count(self.connection, &unknown)?));
+        for (table, mut open) in unknown.iter().zip(Open::count(self.connection, &unknown)?) {
+            self.held.open(table).iter().try_for_each(|rows| open.add(rows.get()))?;
+            self.known.open.insert(table.id(), open);
+        }
         Ok(())
     }
 
@@ -277,13 +264,6 @@ impl<Access> Tracker<'_, Access> {
         let is_closed = closes_at_once(table) || self.known.open.get(&table.id()).is_some_and(|open| open.changes == 0);
         is_closed && self.is_all_logged(table) && table.ahead_of(reader) == 0
     }
-
-    /// DuckDB skips an update in place from 0.0 to -0.0, or from a month to 30 days, which is logged all the same.
-    fn may_log_skipped_update(&mut self, reader: &Id, table: &TrackedTable) -> DbResult<bool> {
-        let (open, tests) = (self.open_batch(reader, table)?, respelling_tests(table));
-        let query = format!("SELECT {} FROM {}", tests.join(" OR "), open_rows(table));
-        Ok(open.growth.unsigned_abs() < open.changes && !tests.is_empty() && self.connection.one(&query, &[])?)
-    }
 }
 
 impl Tracker<'_> {
@@ -296,11 +276,22 @@ impl Tracker<'_> {
         }
         let open = self.open_batch(reader, table)?;
         if open.changes > 0 {
-            self.close(reader, table, open)?;
+            let held = self.close(reader, table, open)?;
             let closed = self.latest(table);
-            kind.absorb(self, table, &closed)?;
+            kind.absorb(self, [table, &closed], held.as_deref())?;
         }
         Ok(self.latest(table))
+    }
+
+    /// DuckDB skips an update in place from 0.0 to -0.0, or from a month to 30 days, which is logged all the same.
+    fn may_log_skipped_update(&mut self, reader: &Id, table: &TrackedTable) -> DbResult<bool> {
+        let (open, tests) = (self.open_batch(reader, table)?, respelling_tests(table));
+        if open.growth.unsigned_abs() == open.changes || tests.is_empty() {
+            return Ok(false);
+        }
+        let (held, logged) = (self.open_in_memory(table, open.changes)?, open_rows(table));
+        let (scope, rows) = reading_changes(self.connection, held.as_deref(), &logged);
+        scope.one(&format!("SELECT {} FROM {rows}", tests.join(" OR ")), &[])
     }
 
     /// Closes the batches of those of `tables` that need no poll.
@@ -320,6 +311,7 @@ impl Tracker<'_> {
         {
             self.store.record_scan(table, polled.duration)?;
         }
+        self.held.forget_open(table);
         self.known.forget(&table.id());
         self.known.note_polled(table.id());
         self.known.open.insert(table.id(), polled.open);
@@ -331,7 +323,7 @@ impl Tracker<'_> {
 
     /// Closes the batch of a view whose refresh has just logged so many rows, which add `growth` to its own.
     pub fn close_logged(&mut self, table: &TrackedTable, changes: u64, growth: i64) -> DbResult<()> {
-        self.close(&Id::default(), &self.latest(table), Open { changes, growth })
+        self.close(&Id::default(), &self.latest(table), Open { changes, growth }).map(drop)
     }
 
     /// Closes the open batch, whichever view will read it.
@@ -339,7 +331,9 @@ impl Tracker<'_> {
         self.close_batch_for(&Id::default(), table)
     }
 
-    fn close(&mut self, reader: &Id, source: &TrackedTable, open: Open) -> DbResult<()> {
+    /// Gives the batch's rows, if they are in memory.
+    fn close(&mut self, reader: &Id, source: &TrackedTable, open: Open) -> DbResult<Option<Arc<SharedRows>>> {
+        let held = self.open_in_memory(source, open.changes)?;
         let is_hashed = source.checksum.is_some() && capture(source.capture).keeps_checksum(open.changes);
         let is_respelled = source.capture == CaptureKind::Triggers && self.may_log_skipped_update(reader, source)?;
         let sum = format!("SELECT {} FROM {}", checksum_of_changes(source), open_rows(source));
@@ -361,7 +355,8 @@ impl Tracker<'_> {
             self.number_rows_of_triggers(source, &closed)?;
         }
         self.known.open.insert(source.id(), Open::default());
-        self.store.save_totals(&closed)
+        self.close_held(source, &closed)?;
+        self.store.save_totals(&closed).map(|()| held)
     }
 
     fn number_rows_of_triggers(&self, source: &TrackedTable, closed: &TrackedTable) -> DbResult<()> {
@@ -384,6 +379,7 @@ impl Tracker<'_> {
         for (before, source) in before.iter().zip(self.store.followed_by(reader)) {
             match source.slowest_cursor() - before.slowest_cursor() {
                 0 => {}
+                _ if self.held.release(&source, [before.slowest_cursor(), source.slowest_cursor()]) => {}
                 applied if applied > MOST_DELETED.get() && source.slowest_cursor() == source.last_batch => {
                     self.suspend(&source)?;
                     self.create_delta_table(&source)?;

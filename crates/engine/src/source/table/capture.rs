@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use db::{Connection, DbResult};
+use db::{Connection, DbResult, SharedRows};
 
 use super::batches::Open;
 use super::snapshot::BySnapshot;
@@ -63,8 +63,8 @@ pub trait Capture {
         Ok(0)
     }
 
-    /// Hears of a batch that was closed without a poll.
-    fn absorb(&self, _: &mut Tracker, _before: &TrackedTable, _closed: &TrackedTable) -> DbResult<()> {
+    /// Hears of a batch that was closed without a poll: the table before and after, and its rows if they are in memory.
+    fn absorb(&self, _: &mut Tracker, _: [&TrackedTable; 2], _: Option<&SharedRows>) -> DbResult<()> {
         Ok(())
     }
 

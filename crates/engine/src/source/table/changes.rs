@@ -24,18 +24,18 @@ pub fn column_list(source: &TrackedTable, as_change: bool) -> String {
 /// Adds to a source's pending changes. `change` is a table or subquery with the columns of a table of changes.
 /// It gives the number of rows.
 pub fn log(scope: &Scope, source: &TrackedTable, change: &str) -> DbResult<u64> {
-    log_values(scope, source, &(column_list(source, true) + MULTIPLICITY), change)
+    log_in_batch(scope, source, [&(column_list(source, true) + MULTIPLICITY), change], source.last_batch + 1)
 }
 
 /// The same for `rows` in which `values` are the captured columns and the weight.
-pub fn log_values(scope: &Scope, source: &TrackedTable, values: &str, rows: &str) -> DbResult<u64> {
+pub fn log_in_batch(scope: &Scope, source: &TrackedTable, [values, rows]: [&str; 2], batch: u64) -> DbResult<u64> {
     let ((planning, context), columns) = (scope.keeping, column_list(source, true));
     let insert = format!(
         "INSERT INTO {} ({columns}{MULTIPLICITY}, {BATCH}, {TIMESTAMP}) SELECT {values}, $1::BIGINT, $2::TIMESTAMPTZ FROM {rows}",
         source.delta_table()
     );
     let now = Value::TimestampTz(Utc::now().timestamp_micros());
-    scope.clone().repeated(planning).under(context).write(&insert, &[(source.last_batch + 1).into(), now])
+    scope.clone().repeated(planning).under(context).write(&insert, &[batch.into(), now])
 }
 
 /// Hands `on_change` a query for the change from the rows `before` to the rows `after`, unless there is none.

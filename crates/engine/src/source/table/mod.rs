@@ -15,10 +15,15 @@ mod tracking;
 mod triggers;
 mod view;
 
-pub use batches::{Known, Staleness, few_changes, rows_after};
+pub use batches::{Known, Staleness, rows_after};
+pub use changes::TIMESTAMP;
+pub use changes::column_list;
 pub use changes::{difference, log};
 pub use choice::{column_against_triggers, primary_key};
 pub use held::Held;
+pub use held::MOST_HELD_VALUES;
+pub use held::hold_or_log;
+pub use held::reading_changes;
 pub use logged_write::{Repeatable, Written};
 pub use snapshot::{Survey, has_row_ids, rows_unlike_copy};
 
@@ -26,10 +31,10 @@ use db::Queryable;
 
 use self::batches::BATCH;
 use self::capture::capture;
-use self::changes::TIMESTAMP;
+use self::held::Found;
 use super::{Changes, Pending, Source, Tracker};
 use crate::bind::ObjectName;
-use crate::catalog::{CaptureKind, Catalog, Note, Reading, SourceUse, Time, TrackedTable, View};
+use crate::catalog::{CaptureKind, Catalog, Note, Reading, Reason, SourceUse, Time, TrackedTable, View};
 use crate::error::Result;
 
 pub struct TableSource<'a> {
@@ -118,19 +123,28 @@ impl Source for TableSource<'_> {
         let outline = self.outline(&mut tracker.reading())?;
         let Some(table) = self.tracked(&tracker.store).filter(|_| !is_first_load).cloned() else { return Ok(outline) };
         let table = tracker.close_batch_for(&self.view.id(), &table)?;
-        let (count, changed_rows) = (table.ahead_of(&self.view.key), rows_after(&table, table.cursors[&self.view.key]));
+        let cursor = table.cursors[&self.view.key];
+        let (held, gap) = match self.gap(&tracker.store) {
+            Some(gap) => (None, Some(gap)),
+            None => match tracker.find_changes(&table, cursor)? {
+                Found::InMemory(rows) => (Some(rows), None),
+                Found::InLog => (None, None),
+                Found::Lost => (None, Some(format!("some changes of {} are not in its log", table.name))),
+            },
+        };
         Ok(Changes {
-            changed_rows,
-            count,
+            changed_rows: rows_after(&table, cursor),
+            held,
+            count: table.last_batch - cursor,
             size: table.row_count,
-            gap: self.gap(&tracker.store),
+            reason: gap.map(Reason::Gap),
             tracked: Some(table),
             ..outline
         })
     }
 
     fn trim(&self, tracker: &mut Tracker, changes: &Changes, _: bool) -> Result<()> {
-        if changes.gap.is_some() {
+        if changes.reason.is_some() && self.gap(&tracker.store).is_some() {
             tracker.store.set_note(self.view, Note::Gap, None)?;
         }
         // This moves all the view's cursors with one statement, which leaves nothing to do for its other tables.

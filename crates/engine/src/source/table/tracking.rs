@@ -92,6 +92,7 @@ impl Tracker<'_> {
     }
 
     fn start(&mut self, source: TrackedTable) -> DbResult<()> {
+        self.held.forget(&source);
         self.create_delta_table(&source)?;
         self.resume(&source)?;
         let kind = capture(source.capture);
@@ -117,6 +118,7 @@ impl Tracker<'_> {
             self.connection.in_schema([&source.home, &schema], || self.connection.execute(&statement))?;
         }
         self.known.forget(&source.id());
+        self.held.forget(source);
         self.store.remove_table(source)
     }
 
@@ -128,6 +130,7 @@ impl Tracker<'_> {
         new: TrackedTable,
         renamed_column: Option<(&str, &str)>,
     ) -> DbResult<()> {
+        self.log_held(old)?;
         let mut kept = String::new();
         for column in &old.columns {
             let name = renamed_column
@@ -165,6 +168,8 @@ impl Tracker<'_> {
         if !capture(old.capture).is_polled() {
             return self.reshape(old, new.clone(), None).map(|()| new);
         }
+        self.log_held(old)?;
+        self.held.forget(old);
         for (from, to) in our_tables(old).iter().zip(our_tables(&new)) {
             self.connection.execute(&format!(
                 "ALTER TABLE IF EXISTS {} RENAME TO {}",

@@ -8,20 +8,20 @@ mod narrow;
 
 use std::ops::Range;
 
+use compiler::delta::MULTIPLICITY;
 use compiler::sql::{identifier, joinable_row_id};
 use compiler::syntax::{Filter, Reach};
 use compiler::threshold::Threshold;
-use db::{DbError, DbResult, Planning, Queryable, Results, Scope};
+use db::{Collection, DbError, DbResult, Planning, Queryable, Results, Scope};
 
 use self::narrow::STAGED;
 use super::capture::capture;
-use super::changes::{column_list, difference, log, log_values};
+use super::changes::{column_list, difference, log, log_in_batch};
+use super::held::hold_or_log;
 use super::row_ids::{LAST_COMMITTED_ROW_ID, RUN_BITS, around_runs};
 use super::triggers::create;
 use crate::catalog::TrackedTable;
 use crate::source::Tracker;
-
-const INSERTED: &str = "openivm_inserted";
 
 /// A statement that writes tracked tables, each with its reach; `None` where triggers can capture the write.
 pub struct Written<'a, 's> {
@@ -33,6 +33,8 @@ pub struct Written<'a, 's> {
     pub repeatable: Repeatable,
     /// Whether its views may be recomputed, where that costs less than logging it.
     pub may_skip_log: bool,
+    /// Whether its changes are likely to be read before they are committed.
+    pub holds: bool,
 }
 
 /// What of a plain UPDATE or DELETE gives the same values when it is evaluated twice.
@@ -95,12 +97,19 @@ impl<Access> Tracker<'_, Access> {
 }
 
 impl Tracker<'_> {
-    /// Runs a plain `INSERT ... VALUES`, which is `sql` to its end, and logs the rows that it returns. Gives their number.
-    pub fn insert_values(&mut self, given: &Scope, sql: &str, table: &TrackedTable) -> DbResult<u64> {
-        let (connection, statement) = (self.connection, format!("{sql} RETURNING {}true", column_list(table, false)));
-        let rows = connection.as_user(|_| given.collect(connection, &statement))?;
-        let scope = Scope { tables: vec![(INSERTED.to_owned(), &rows)], ..Scope::plain(connection) };
-        self.log_rows(scope, table, INSERTED, 1).map_err(DbError::without_position).map(|()| rows.rows)
+    /// Runs a plain `INSERT ... VALUES`, which is `sql` to its end, and takes in the rows that it returns. Gives their
+    /// number.
+    pub fn insert_values(&mut self, given: &Scope, sql: &str, table: &TrackedTable, holds: bool) -> DbResult<u64> {
+        let statement = format!("{sql} RETURNING {}1::BIGINT AS {MULTIPLICITY}", column_list(table, false));
+        let rows = self.connection.as_user(|_| given.collect(self.connection, &statement))?;
+        self.add_changes(table, &rows, holds).map_err(DbError::without_position)?;
+        self.known.count_logged(table, rows.rows, rows.rows as i64);
+        Ok(rows.rows)
+    }
+
+    fn add_changes(&mut self, table: &TrackedTable, rows: &Collection, holds: bool) -> DbResult<()> {
+        let shape = if holds { self.shape_to_hold(table)? } else { None };
+        hold_or_log(self.connection, table, shape.as_deref(), rows)?.map_or(Ok(()), |rows| self.hold(table, rows))
     }
 
     /// Runs the statement. An error has a position only if that is a place in `written.sql`.
@@ -158,7 +167,7 @@ impl Tracker<'_> {
             return owed(self, None);
         }
         if let Reach::Filtered(filter) = reach
-            && let Some((changes, growth)) = direct::log(written, table, filter)?
+            && let Some((changes, growth)) = self.log_directly(written, table, filter)?
         {
             self.known.count_logged(table, changes, growth);
             return Ok(None);
@@ -212,11 +221,11 @@ impl Tracker<'_> {
             };
             let inserted = rows(&format!("rowid > {last_row_id}"));
             let Some((copy, is_saved)) = saved else {
-                self.log_rows(Scope::plain(connection), table, &format!("({inserted})"), 1)?;
+                self.log_rows(written, table, &format!("({inserted})"), 1)?;
                 continue;
             };
             if *only_deletes {
-                self.log_rows(Scope::plain(connection), table, copy, -1)?;
+                self.log_rows(written, table, copy, -1)?;
             } else {
                 let after =
                     format!("({} UNION ALL {inserted})", rows(&format!("{is_saved} AND rowid <= {last_row_id}")));
@@ -235,10 +244,16 @@ impl Tracker<'_> {
     }
 
     /// `rows` have the table's own column names.
-    fn log_rows(&mut self, scope: Scope, table: &TrackedTable, rows: &str, weight: i64) -> DbResult<()> {
-        let planning = if scope.tables.is_empty() { Planning::EachTime } else { Planning::Once };
-        let values = format!("{}{weight}", column_list(table, false));
-        let changes = log_values(&Scope { keeping: (planning, 0), ..scope }, table, &values, rows)?;
+    fn log_rows(&mut self, written: &Written, table: &TrackedTable, rows: &str, weight: i64) -> DbResult<()> {
+        let values = format!("{}{weight}::BIGINT AS {MULTIPLICITY}", column_list(table, false));
+        let scope = Scope { keeping: (Planning::EachTime, 0), ..Scope::plain(self.connection) };
+        let changes = if written.holds {
+            let rows =
+                scope.repeated(Planning::EachTime).collect(self.connection, &format!("SELECT {values} FROM {rows}"))?;
+            self.add_changes(table, &rows, true).map(|()| rows.rows)?
+        } else {
+            log_in_batch(&scope, table, [&values, rows], table.last_batch + 1)?
+        };
         self.known.count_logged(table, changes, changes as i64 * weight);
         Ok(())
     }

@@ -8,7 +8,7 @@ use std::fs::File;
 
 use compiler::delta::{MULTIPLICITY, change_column};
 use compiler::sql::identifier;
-use db::{Connection, DbResult, Queryable, Value, params};
+use db::{Connection, DbResult, Planning, Queryable, SharedRows, Value, params};
 
 use super::compare::Run;
 use super::hash::Key;
@@ -17,6 +17,7 @@ use crate::bind::columns_of;
 use crate::catalog::{TrackedTable, database_type};
 use crate::source::table::batches::{BATCH, planning};
 use crate::source::table::changes::column_list;
+use crate::source::table::held::reading_changes;
 use crate::source::table::row_ids::{RUN_BITS, around_runs};
 
 /// The column with a row's id.
@@ -171,16 +172,21 @@ impl<'a> TableCopy<'a> {
         Ok(is_bloated(rows + closed.last_batch - before.last_batch, closed.row_count))
     }
 
-    /// Takes in the logged writes of that batch.
-    pub fn add_logged(connection: &Connection, before: &TrackedTable, closed: &TrackedTable) -> DbResult<()> {
+    /// Takes in the writes of that batch, which are `held` or else logged.
+    pub fn add_batch(
+        connection: &Connection,
+        before: &TrackedTable,
+        closed: &TrackedTable,
+        held: Option<&SharedRows>,
+    ) -> DbResult<()> {
         let (copy, columns) = (closed.own_table(&copy_name(closed)), column_list(closed, true));
-        let insert = format!(
-            "INSERT INTO {copy} SELECT NULL, {columns}{MULTIPLICITY} FROM {} WHERE {BATCH} > $1",
-            closed.delta_table()
-        );
-        connection
-            .repeated(planning(closed, before.slowest_cursor()))
-            .write(&insert, &params![before.last_batch])
-            .map(drop)
+        let logged = format!("{} WHERE {BATCH} > $1", closed.delta_table());
+        let (scope, rows) = reading_changes(connection, held, &logged);
+        let (planning, parameters) = match held {
+            Some(_) => (Planning::Once, Vec::new()),
+            None => (planning(closed, before.slowest_cursor()), params![before.last_batch]),
+        };
+        let insert = format!("INSERT INTO {copy} SELECT NULL, {columns}{MULTIPLICITY} FROM {rows}");
+        scope.repeated(planning).write(&insert, &parameters).map(drop)
     }
 }

@@ -13,7 +13,7 @@ mod without_copy;
 pub use copy::{POSITION, copy_name, has_row_ids, hash_copy, renamed_columns};
 pub use survey::Survey;
 
-use db::{Connection, DbResult, Queryable};
+use db::{Connection, DbResult, Queryable, SharedRows};
 
 use self::compare::Comparison;
 use self::copy::{TableCopy, hashes_name};
@@ -65,7 +65,10 @@ impl Capture for BySnapshot {
         let changes = Survey::of(tracker.connection, tracker.file, table)?.count_changes()?;
         if table.name.catalog.is_none() {
             let any_logged = format!("SELECT count(*) > 0 FROM {}", open_rows(table));
-            match changes.is_none() && !tracker.connection.one::<bool>(&any_logged, &[])? {
+            match changes.is_none()
+                && tracker.held.open(table).is_empty()
+                && !tracker.connection.one::<bool>(&any_logged, &[])?
+            {
                 true => tracker.known.note_polled(table.id()),
                 false => drop(tracker.known.unclosed.insert(table.id(), changes.unwrap_or(0))),
             }
@@ -73,13 +76,18 @@ impl Capture for BySnapshot {
         Ok(changes.unwrap_or(0))
     }
 
-    fn absorb(&self, tracker: &mut Tracker, before: &TrackedTable, closed: &TrackedTable) -> DbResult<()> {
+    fn absorb(
+        &self,
+        tracker: &mut Tracker,
+        [before, closed]: [&TrackedTable; 2],
+        held: Option<&SharedRows>,
+    ) -> DbResult<()> {
         if tracker.store.has_no_copy(closed) {
             Ok(())
         } else if TableCopy::is_bloated_by_batch(tracker.connection, before, closed)? {
             tracker.drop_or_retake_copy(closed)
         } else {
-            TableCopy::add_logged(tracker.connection, before, closed)
+            TableCopy::add_batch(tracker.connection, before, closed, held)
         }
     }
 

@@ -69,6 +69,7 @@ impl Tracker<'_> {
     /// Has the views recomputed, forgets the open batch, and gives the table as it is now.
     fn lose_change(&mut self, table: &TrackedTable, reason: &str) -> DbResult<TrackedTable> {
         self.store.mark_readers_for_recompute(table, reason)?;
+        self.held.forget_open(table);
         self.connection.execute(&format!("DELETE FROM {}", open_rows(table)))?;
         let row_count = self.connection.one(&format!("SELECT count(*) FROM {}", table.sql_name()), &[])?;
         let present = TrackedTable { row_count, ..self.latest(table) };

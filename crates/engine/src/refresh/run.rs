@@ -1,15 +1,17 @@
 //! Refreshes several views in order. A failure holds up only the views that read the one that failed.
+//!
+//! Some may first go side by side, or in one commit. Whatever that leaves undone is then tried by itself.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use compiler::syntax::Name;
 use db::ErrorClass;
 
 use super::hooks::refresh_with_hooks;
-use super::intake::taking_in_once;
-use super::report::{Attempt, RefreshOptions, Refreshed, Request};
-use super::together::{is_self_contained, refresh_together};
+use super::one_commit::refresh_in_one_commit;
+use super::report::{Attempt, Pace, RefreshOptions, Refreshed, Request};
+use super::side_by_side::{is_self_contained, refresh_side_by_side};
 use super::view::refresh_as_asked;
 use crate::catalog::{Id, View};
 use crate::connector::{reread_registries, under_lease};
@@ -66,9 +68,15 @@ pub fn refresh_in_order(
     let reads_clock = tx.catalog()?.views.iter().any(|view| view.definition.reads_clock);
     let instant = reads_clock.then(|| present_instant(tx.connection(), tx.client.instant)).transpose()?;
     let outer = std::mem::replace(&mut tx.client.instant, instant);
-    let result = taking_in_once(tx, |tx| refresh_each(tx, &views, (are_named, options), report));
-    tx.client.instant = outer;
-    result
+    let (coming, is_outermost) = (tx.client.coming.clone(), tx.client.taken_in.is_none());
+    // They all see each remote source at one point, too.
+    tx.client.taken_in.get_or_insert_default();
+    let result = refresh_each(tx, &views, (are_named, options), report);
+    (tx.client.instant, tx.client.coming) = (outer, coming);
+    tx.client.taken_in.take_if(|_| is_outermost);
+    // Views that failed or were not reached still need their changes.
+    let logged = if tx.in_transaction() { Ok(()) } else { tx.log_held_changes() };
+    result.and(logged)
 }
 
 fn refresh_each(
@@ -89,51 +97,56 @@ fn refresh_each(
     };
     let along: Vec<Id> =
         reached.iter().filter(|view| is_paused(tx, view).is_ok_and(|paused| !paused)).map(|view| view.id()).collect();
+    tx.client.coming.clone_from(&along);
     let request = Request { mode, detail: options.detail, along: &along };
-    let mut cascade = Cascade {
-        views: &reached,
-        held_up: Vec::new(),
-        caught_up: Vec::new(),
-        ahead: HashMap::new(),
-        reported: 0,
-        report,
-    };
-    // The views before this position have had their chance to go side by side.
-    let mut offered = if options.dry_run || options.one_at_a_time { reached.len() } else { 0 };
+    let mut run =
+        Run { views: &reached, held_up: Vec::new(), caught_up: Vec::new(), ahead: HashMap::new(), reported: 0, report };
+    // Those that have had their chance to go with others.
+    let mut offered: HashSet<Id> = HashSet::new();
     for (position, view) in reached.iter().enumerate() {
-        if position >= offered {
-            let is_free = |view: &&Arc<View>| {
-                is_paused(tx, view).is_ok_and(|paused| !paused)
-                    && cascade.cause_of_hold_up(view).is_none()
-                    && is_self_contained(tx, view).unwrap_or(false)
+        if !options.dry_run && !offered.contains(&view.id()) {
+            let is_due = |view: &&Arc<View>| along.contains(&view.id()) && run.cause_of_hold_up(view).is_none();
+            let rest = reached[position..].iter();
+            let group: Vec<Arc<View>> = match options.pace {
+                Pace::OneAtATime => Vec::new(),
+                Pace::SideBySide => rest
+                    .take_while(|view| is_due(view) && is_self_contained(tx, view).unwrap_or(false))
+                    .cloned()
+                    .collect(),
+                // A transaction writes one database.
+                Pace::InOneCommit => rest.filter(|other| other.home == view.home && is_due(other)).cloned().collect(),
             };
-            offered = position + reached[position..].iter().take_while(is_free).count();
-            let caught_up = cascade.caught_up.clone();
-            let report = &mut |view: &Arc<View>, refreshed: Refreshed| cascade.add(view, Attempt::Refreshed(refreshed));
+            offered.extend(group.iter().map(|view| view.id()));
+            let caught_up = run.caught_up.clone();
+            let report = &mut |view: &Arc<View>, attempt: Attempt| run.add(view, attempt);
+            let result = match options.pace {
+                _ if group.len() < 2 => Ok(()),
+                Pace::InOneCommit => refresh_in_one_commit(tx, &group, request, report),
+                _ => refresh_side_by_side(tx, &group, request, &caught_up, report),
+            };
             // The views meet any other failure again by themselves.
-            match refresh_together(tx, &reached[position..offered], request, &caught_up, report) {
-                Err(error) if error.kind() == ErrorKind::Interrupted => return Err(cascade.end_with(error)),
-                _ => {}
+            if let Some(error) = result.err().filter(|error| error.kind() == ErrorKind::Interrupted) {
+                return Err(run.end_with(error));
             }
         }
-        if position < cascade.reported {
+        if position < run.reported {
             continue;
         }
-        let attempt = is_paused(tx, view).and_then(|paused| match cascade.cause_of_hold_up(view) {
+        let attempt = is_paused(tx, view).and_then(|paused| match run.cause_of_hold_up(view) {
             _ if paused => Ok(Attempt::Paused { view: tx.display(view) }),
             Some(because_of) => Ok(Attempt::Skipped { view: tx.display(view), because_of }),
-            None => attempt(tx, view, (request, options.dry_run), &mut cascade.caught_up),
+            None => attempt(tx, view, (request, options.dry_run), &mut run.caught_up),
         });
         match attempt {
-            Ok(attempt) => cascade.add(view, attempt),
-            Err(error) => return Err(cascade.end_with(error)),
+            Ok(attempt) => run.add(view, attempt),
+            Err(error) => return Err(run.end_with(error)),
         }
     }
     Ok(())
 }
 
 /// What has become of the views so far. They are reported in their order, whichever was done first.
-struct Cascade<'a> {
+struct Run<'a> {
     views: &'a [Arc<View>],
     /// Each view that is not refreshed, with the failure that it goes back to.
     held_up: Vec<(Arc<View>, String)>,
@@ -144,7 +157,7 @@ struct Cascade<'a> {
     report: &'a mut dyn FnMut(Attempt),
 }
 
-impl Cascade<'_> {
+impl Run<'_> {
     fn cause_of_hold_up(&self, view: &View) -> Option<String> {
         self.held_up.iter().find(|(other, _)| view.is_fed_by(other)).map(|(_, cause)| cause.clone())
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use db::Author;
 
-use super::report::{Method, Refreshed, Request};
+use super::report::{Attempt, Method, Refreshed, Request};
 use super::scan::scan;
 use super::view::{refresh_as_asked, trim_history_if_due};
 use crate::bind::Schema;
@@ -122,12 +122,12 @@ impl Agenda for Refreshes<'_> {
 }
 
 /// Refreshes those of `views` that it can, and reports each. They are in order, and each [`is_self_contained`].
-pub fn refresh_together(
+pub fn refresh_side_by_side(
     tx: &mut Writer,
     views: &[Arc<View>],
     request: Request,
     caught_up: &[Id],
-    report: &mut dyn FnMut(&Arc<View>, Refreshed),
+    report: &mut dyn FnMut(&Arc<View>, Attempt),
 ) -> Result<()> {
     let upstream_of = |view: &Arc<View>| (0..views.len()).filter(|other| view.is_fed_by(&views[*other])).collect();
     let upstream: Vec<Vec<usize>> = views.iter().map(upstream_of).collect();
@@ -153,7 +153,7 @@ pub fn refresh_together(
     let mut worked = Vec::new();
     let report = &mut |view: &Arc<View>, refreshed: Refreshed| {
         worked.extend((refreshed.method != Method::Idle).then(|| view.clone()));
-        report(view, refreshed)
+        report(view, Attempt::Refreshed(refreshed))
     };
     let mut agenda = Refreshes { views, upstream, waiting, done: HashMap::new(), caught_up, report };
     let names: Vec<String> = views.iter().map(|view| tx.display(view)).collect();
