@@ -231,7 +231,6 @@ impl Console {
 mod tests {
     use super::*;
     use crate::render::{ColorChoice, Format};
-    use engine::session::Session;
 
     #[test]
     fn each_place_gets_what_fits_it_and_nothing_of_ours() {

@@ -219,7 +219,12 @@ fn a_transaction_that_read_first_commits_with_its_views_unless_they_might_refuse
         (NUMBERS, theirs, "INSERT INTO t VALUES ('x')", true),
         (NUMBERS, "INSERT INTO other VALUES (1)", "INSERT INTO t VALUES ('2'); FROM v", false),
         ("SELECT 1", NUMBERS, "INSERT INTO t VALUES ('2')", false),
-        (&format!("{NUMBERS}; CREATE UNIQUE INDEX one ON v (n)"), theirs, "INSERT INTO t VALUES ('2')", true),
+        (
+            &format!("{NUMBERS}; INSERT INTO openivm_refresh_hooks VALUES ('v', 'SELECT 1', 'after')"),
+            theirs,
+            "INSERT INTO t VALUES ('2')",
+            true,
+        ),
     ] {
         let mut early = session(&format!(
             "CREATE TABLE t AS SELECT '0' AS s; CREATE TABLE other (n INT); {before};

@@ -70,17 +70,22 @@ fn input_of(operator: &Relation) -> Option<Relation> {
 
 /// NULL where `value` would fail.
 fn tried(value: &Scalar) -> Scalar {
-    // `TRY` takes no volatile function, so a cast that always fails stands in for `error`.
-    fn without_error(value: &mut Scalar) {
+    fn replace_errors(value: &mut Scalar, failure: &Scalar) {
         match value {
             Scalar::Call { function, ty, .. } if function == "error" => {
-                *value = Scalar::null(ty.clone()).only_if(Scalar::text("error").cast(Type::Boolean));
+                *value = Scalar::null(ty.clone()).only_if(failure.clone());
             }
-            _ => value.parts_mut().into_iter().for_each(without_error),
+            _ => value.parts_mut().into_iter().for_each(|part| replace_errors(part, failure)),
         }
     }
+    // `TRY` takes no volatile function, so a cast that always fails stands in for `error`. It must read a column, or
+    // it would fail when it is bound.
+    let mut column = None;
+    value.each_column(&mut |own| column = Some(own.scalar()));
+    let Some(column) = column else { return Scalar::null(value.ty()) };
+    let failure = Scalar::call("concat", [Scalar::text("error"), column.is_null()], Type::Varchar).cast(Type::Boolean);
     let mut value = value.clone();
-    without_error(&mut value);
+    replace_errors(&mut value, &failure);
     Scalar::Try(Box::new(value))
 }
 

@@ -6,7 +6,6 @@ use compiler::syntax::spark::{Catalog, translate};
 use db::Connection;
 
 use super::*;
-use crate::transaction::with_stack;
 
 /// For each letter of a signature, several ways to call it. Each has an argument for the letter's first use, its
 /// second, and so on.
