@@ -258,7 +258,7 @@ impl Output {
         }
         let nested = if self.format.is_json() { "JSON" } else { "VARCHAR" };
         let mut grid = Grid::new(&format!(
-            "view, type, state, pending BIGINT, last_refresh, schedule, rows BIGINT, state_rows BIGINT, sources {nested}, reason, undelivered"
+            "view, type, state, pending BIGINT, last_refresh, schedule, rows BIGINT, state_rows BIGINT, sources {nested}, reason, undelivered, without_state"
         ));
         for view in views {
             let scan_ms = |name: &String| view.scans.iter().find(|scan| scan.source == *name).map(|scan| scan.millis);
@@ -278,6 +278,7 @@ impl Output {
                 if self.format.is_json() { cell(as_json) } else { cell(sources(view)) },
                 view.freshness.reason().and_then(cell),
                 view.undelivered.iter().map(ToString::to_string).reduce(|all, next| format!("{all}; {next}")),
+                view.without_state.clone(),
             ]);
             grid.rows.push(row);
         }
@@ -306,6 +307,9 @@ impl Output {
         let mut lines = vec![boxed::draw(columns, self.width(), true, palette).0];
         lines.extend(views.iter().filter_map(|view| {
             Some(printable(&format!("{} is {}: {}", view.name, view.freshness.word(), view.freshness.reason()?)))
+        }));
+        lines.extend(views.iter().filter_map(|view| {
+            Some(printable(&format!("{} runs as its bare query, since {}", view.name, view.without_state.as_ref()?)))
         }));
         let waiting = |view: &Status| {
             view.undelivered.iter().map(|own| printable(&format!("{}: {own}", view.name))).collect::<Vec<String>>()

@@ -212,13 +212,31 @@ fn a_value_that_no_stage_evaluates_leaves_the_view_incremental() {
 #[test]
 fn a_transaction_that_read_first_commits_with_its_views_unless_they_might_refuse_it() {
     const NUMBERS: &str = "CREATE MATERIALIZED VIEW v REFRESH ON COMMIT AS SELECT sum(s::INT) AS n FROM t";
+    const LENGTHS: &str = "CREATE MATERIALIZED VIEW v REFRESH ON COMMIT AS SELECT sum(ascii(s) - 48) AS n FROM t";
+    const ALL: &str = "CREATE MATERIALIZED VIEW every REFRESH ON COMMIT AS FROM t";
+    const PAIRS: &str = "CREATE MATERIALIZED VIEW pairs REFRESH ON COMMIT AS SELECT (s || n)::INT FROM t, other";
     let theirs = "INSERT INTO t VALUES ('1')";
     for (before, theirs, ours, conflicts) in [
         (NUMBERS, theirs, "INSERT INTO t VALUES ('2')", false),
         (NUMBERS, theirs, "UPDATE t SET s = '2' WHERE s = '0'", false),
         (NUMBERS, theirs, "INSERT INTO t VALUES ('x')", true),
         (NUMBERS, "INSERT INTO other VALUES (1)", "INSERT INTO t VALUES ('2'); FROM v", false),
-        ("SELECT 1", NUMBERS, "INSERT INTO t VALUES ('2')", false),
+        ("SELECT 1", LENGTHS, "INSERT INTO t VALUES ('2')", false),
+        ("SELECT 1", NUMBERS, "INSERT INTO t VALUES ('x')", true),
+        (
+            LENGTHS,
+            "CREATE MATERIALIZED VIEW apart AS SELECT sum(n::TINYINT) FROM other",
+            "INSERT INTO t VALUES ('2')",
+            false,
+        ),
+        (
+            LENGTHS,
+            "INSERT INTO openivm_refresh_hooks VALUES ('v', 'SELECT 1', 'after')",
+            "INSERT INTO t VALUES ('2')",
+            true,
+        ),
+        (&format!("{LENGTHS}; {ALL}"), "CREATE UNIQUE INDEX once ON every (s)", "INSERT INTO t VALUES ('0')", true),
+        (&format!("{LENGTHS}; {PAIRS}"), "INSERT INTO other VALUES (1)", "INSERT INTO t VALUES ('x')", true),
         (
             &format!("{NUMBERS}; INSERT INTO openivm_refresh_hooks VALUES ('v', 'SELECT 1', 'after')"),
             theirs,
@@ -236,5 +254,24 @@ fn a_transaction_that_read_first_commits_with_its_views_unless_they_might_refuse
         let class = result.as_ref().err().map(|error| error.class());
         assert_eq!(class, conflicts.then_some(openivm::ErrorClass::Transaction), "{theirs} / {ours}: {result:?}");
         assert_eq!(stored(&mut other, "v", "n"), value(&mut other, "SELECT sum(s::INT) FROM t"), "{theirs} / {ours}");
+    }
+}
+
+#[test]
+fn trying_a_views_expressions_refuses_no_write_and_gives_up_no_plan() {
+    for (query, write, is_incremental) in [
+        ("SELECT k + 1, count(*) FROM t, u GROUP BY 1 HAVING count(*) > 0", "(2, '2')", true),
+        ("SELECT u.id + 1, count(*) FROM t, u GROUP BY 1 HAVING count(*) > 0", "(2, '2')", true),
+        ("SELECT k FROM t WHERE CASE WHEN year(now()) < 2000 THEN error('clock') ELSE true END", "(2, '2')", true),
+        ("SELECT k FROM t JOIN u ON k = id AND s::INT = w::INT", "(2, 'x')", false),
+        ("SELECT k FROM t WHERE EXISTS (FROM u WHERE id = k AND s::INT > id - 5)", "(2, 'x')", false),
+    ] {
+        let mut session = session(&format!(
+            "CREATE TABLE t AS SELECT 1 AS k, '1' AS s; CREATE TABLE u AS SELECT 1 AS id, '1' AS w;
+             CREATE MATERIALIZED VIEW v REFRESH ON COMMIT AS {query}; INSERT INTO t VALUES {write}"
+        ));
+        assert_equals_query(&mut session, "v", query, "");
+        let has_plan = value(&mut session, "SELECT full_refresh_reason IS NULL FROM openivm_views");
+        assert_eq!(has_plan, is_incremental.to_string(), "{query}");
     }
 }

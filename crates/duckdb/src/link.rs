@@ -274,11 +274,13 @@ impl Link {
         self.check_interrupt()?;
         let arguments = self.arguments(statement, parameters)?;
         // DuckDB would else run every optimizer over the EXECUTE that it wraps the plan in.
-        let result = self.without_optimizer(|| {
-            // SAFETY: the plan is live, and DuckDB copies the arguments.
-            Owned::new(c::duckdb_v2_result_destroy, |out, error| unsafe {
-                arguments.pass(|names, values, count| {
-                    c::duckdb_v2_prepared_statement_execute(plan.raw, names, values, count, out, error)
+        let result = self.between_commits(|| {
+            self.without_optimizer(|| {
+                // SAFETY: the plan is live, and DuckDB copies the arguments.
+                Owned::new(c::duckdb_v2_result_destroy, |out, error| unsafe {
+                    arguments.pass(|names, values, count| {
+                        c::duckdb_v2_prepared_statement_execute(plan.raw, names, values, count, out, error)
+                    })
                 })
             })
         })?;

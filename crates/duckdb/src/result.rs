@@ -108,6 +108,15 @@ impl<'a> Results<'a> {
         self.fetch_ahead(usize::MAX).map(|()| self)
     }
 
+    /// How many rows a finished write changed.
+    pub fn written(&self) -> DbResult<u64> {
+        match (self.produces, self.fetched.front(), self.schema.types()?.first()) {
+            (Produces::Rows, ..) => self.fetched.iter().map(|chunk| chunk.rows().map(|rows| rows as u64)).sum(),
+            (_, Some(chunk), Some(ty)) => Row(vec![chunk.vector(0)?.value(0, *ty)?]).get(0),
+            _ => Ok(0),
+        }
+    }
+
     /// Fetches until it holds so many chunks, or the statement ends.
     pub(super) fn fetch_ahead(&mut self, chunks: usize) -> DbResult<()> {
         while let Some(handle) = self.handle.take_if(|_| self.fetched.len() < chunks) {

@@ -195,6 +195,29 @@ impl Plan {
         Self::new(Relation::Scan { table: Table::Source(0), columns: outputs.clone() }, outputs, Vec::new(), ids, &[])
     }
 
+    /// The same view as its bare query, which is the only source. `None` if that would not stay right between changes
+    /// of its tables, or if no column of it is worth storing.
+    pub fn without_stages(&self) -> Option<Self> {
+        let mut columns: Vec<(String, Column)> = Vec::new();
+        for (name, column) in self.outputs.iter().filter(|(_, column)| !self.constants.has(column)) {
+            if columns.iter().all(|(_, known)| known != column) {
+                columns.push((name.clone(), column.clone()));
+            }
+        }
+        // Only the stages could tell whether another text in the place of a constant's changes any row.
+        let is_shared = |part: &Scalar| {
+            matches!(part, Scalar::Literal(Some(_), Type::Varchar))
+                && self.constants.values.iter().any(|(_, value)| value.any(&|own| own == part))
+        };
+        let mut in_stages = self.stages.iter().flat_map(|stage| stage.relation.operators()).flat_map(Relation::scalars);
+        if columns.is_empty() || !self.boundaries().is_empty() || in_stages.any(|value| value.any(&is_shared)) {
+            return None;
+        }
+        let rows = Relation::Scan { table: Table::Source(0), columns };
+        let plan = Self::new(rows, self.outputs.clone(), Vec::new(), self.ids.clone(), &[]);
+        Some(Self { constants: self.constants.clone(), key: self.key.clone(), ..plan })
+    }
+
     pub fn stage(&self, id: SharedId) -> Option<&Stage> {
         self.stages.iter().find(|stage| stage.id == id)
     }

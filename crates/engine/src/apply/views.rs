@@ -144,7 +144,7 @@ fn has_query(tx: &mut ReadTransaction, view: &Arc<View>, sql: &str, create: &Cre
     }
     // The case of a word matters where it names an output, or a field of a JSON value.
     let compiled = compile_new(tx, sql, create, &view.home)?;
-    Ok(old.full_refresh.is_none() && compiled.plan == *view.plan()?)
+    Ok(!old.runs_query() && compiled.plan == *view.plan()?)
 }
 
 /// Brings a view in line with one that it depends on, which was replaced.

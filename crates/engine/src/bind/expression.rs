@@ -194,7 +194,10 @@ impl Reader<'_> {
                 Some((units.to_owned(), self.frame_bound(json, "start", row)?, self.frame_bound(json, "end", row)?))
             }
         };
-        let order = self.sort_keys(json.items("orders"), row)?;
+        let mut order = self.sort_keys(json.items("orders"), row)?;
+        if let (Some((_, start, end)), [key], "RANGE") = (&frame, order.as_mut_slice(), units) {
+            key.value = without_cast_for_offset(key.value.clone(), [start, end]);
+        }
         Ok((
             self.result_column(json, &call)?,
             WindowCall { call, ignore_nulls: json.flag("ignore_nulls"), order, frame, exclude },
@@ -225,6 +228,26 @@ impl Reader<'_> {
             };
         }
         Ok(if kind.contains("PRECEDING") { Bound::Preceding(offset) } else { Bound::Following(offset) })
+    }
+}
+
+/// DuckDB widens a key to the type that it has with a frame's offset, and will do so again. Without that cast, calls
+/// with and without an offset are seen to share their order.
+fn without_cast_for_offset(key: Scalar, bounds: [&Bound; 2]) -> Scalar {
+    let is_for_offset = |from: &Type, to: &Type| {
+        let offsets = bounds.iter().filter_map(|bound| match bound {
+            Bound::Preceding(offset) | Bound::Following(offset) => Some(offset.ty()),
+            _ => None,
+        });
+        let widens = |offset: &Type| match from.is_integer() {
+            true => offset == to && to.is_integer() && from.widens_to(to),
+            false => from.is_named("DATE") && to.is_named("TIMESTAMP") && offset.is_named("INTERVAL"),
+        };
+        offsets.map(|offset| widens(&offset)).reduce(|all, next| all && next).unwrap_or(false)
+    };
+    match key {
+        Scalar::Cast { value, ty, or_null: false } if is_for_offset(&value.ty(), &ty) => *value,
+        key => key,
     }
 }
 

@@ -39,6 +39,7 @@ pub use layout::{INTERNAL_SCHEMA, add_guard, is_internal, own_place, own_table};
 pub use outgoing::{Destination, Outgoing};
 pub use paused::Target;
 pub use property::{Note, Property, Seal, replace_property_values};
+pub use reason::Reason;
 pub use remote::{Host, Placement, Registries, detach_registries, with_constants};
 pub use schedule::{Schedule, next_by_cron, retry_time};
 pub use snapshot::Catalog;
@@ -47,11 +48,10 @@ pub use store::{Reading, Store, Writing};
 pub use table::{CaptureKind, TrackedTable};
 pub use trigger::{Run, Trigger};
 pub use user_index::UserIndex;
-pub use view::{Definition, Delivery, Follow, Id, SourceUse, View};
+pub use view::{Definition, Delivery, Follow, Id, SourceUse, View, WithoutState};
 
 #[cfg(test)]
 pub use format::definitions_of_tables;
-pub use reason::Reason;
 
 /// `wanted`, or else the first of `wanted_2`, `wanted_3` and so on that is not taken.
 pub fn unique_name(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String {

@@ -68,9 +68,13 @@ pub enum Note {
     UserIndexes,
     /// Why its constant columns may need other values.
     ConstantsOwed,
+    /// How long its bare query took, or at least would take, and over how many rows.
+    QueryMillis,
+    /// For a view without state: how much time the state would have saved, and what its last refresh took.
+    Spared,
 }
 
-pub(super) const NOTES: [(Note, &str); 12] = [
+pub(super) const NOTES: [(Note, &str); 14] = [
     (Note::AfterHookOwed, "AfterHookOwed"),
     (Note::PublicationOwed, "PublicationOwed"),
     (Note::FeedPosition, "FeedPosition"),
@@ -83,6 +87,8 @@ pub(super) const NOTES: [(Note, &str); 12] = [
     (Note::SortedCopies, "SortedCopies"),
     (Note::UserIndexes, "UserIndexes"),
     (Note::ConstantsOwed, "ConstantsOwed"),
+    (Note::QueryMillis, "QueryMillis"),
+    (Note::Spared, "Spared"),
 ];
 
 pub(super) const OPTIONS_OF: &str = "options of ";

@@ -155,6 +155,11 @@ impl Catalog {
         from_json(self.property(&table.home, Property::ScanOf(&table.key))?, "time of a scan").ok()
     }
 
+    /// Whether only the sizes of a table's changes are found, because no reader has state.
+    pub fn is_watched(&self, table: &TrackedTable) -> bool {
+        self.property(&table.home, Property::NoCopyOf(&table.key)).is_some_and(|kept| kept.starts_with('{'))
+    }
+
     pub fn has_no_copy(&self, table: &TrackedTable) -> bool {
         self.property(&table.home, Property::NoCopyOf(&table.key)).is_some()
     }

@@ -63,6 +63,9 @@ pub struct Definition {
     pub refresh_type: RefreshType,
     /// Why it is FULL_REFRESH.
     pub full_refresh: Option<String>,
+    /// Set while it has given up its stages, and runs as its bare query. Its sources are still followed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub without_state: Option<WithoutState>,
     pub reads_clock: bool,
     /// The columns that are the same in every row, and are stored once.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -79,6 +82,15 @@ pub struct Definition {
     pub duckdb_version: String,
     /// How long its last build took.
     pub build_ms: f64,
+}
+
+/// Why a view runs as its bare query, and what it knows of the state that it had.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct WithoutState {
+    pub why: String,
+    /// What a refresh from the changes would take: at the least, and more for each change.
+    pub fixed_ms: f64,
+    pub ms_per_change: f64,
 }
 
 /// Where a view's rows and changes go, other than to the views that read it.
@@ -130,6 +142,11 @@ pub enum Follow {
 }
 
 impl Definition {
+    /// Whether its plan is just its query.
+    pub fn runs_query(&self) -> bool {
+        self.full_refresh.is_some() || self.without_state.is_some()
+    }
+
     pub fn as_typed(&self) -> &str {
         self.spark_query.as_ref().unwrap_or(&self.query)
     }

@@ -9,7 +9,7 @@ use db::{DbResult, Value, params};
 
 use super::clock::now;
 use super::format::to_json;
-use super::property::{NOTES, Note};
+use super::property::NOTES;
 use super::reason::Reason;
 use super::store::Store;
 use super::table::TrackedTable;
@@ -178,7 +178,7 @@ impl Store<'_> {
     }
 
     /// For a table whose change was not worked out.
-    pub fn mark_readers_for_recompute(&mut self, table: &TrackedTable, reason: &str) -> DbResult<()> {
-        self.readers(table).iter().try_for_each(|view| self.set_note(view, Note::Gap, Some(reason)))
+    pub fn mark_readers_for_recompute(&mut self, table: &TrackedTable, reason: &Reason) -> DbResult<()> {
+        self.readers(table).iter().try_for_each(|view| self.set_gap(view, reason))
     }
 }

@@ -103,7 +103,7 @@ fn answers(tx: &mut ReadTransaction, query: &str, fields: &[Field]) -> Result<Ve
     let mut views = tx.catalog()?.views.clone();
     views.retain(|view| {
         let definition = &view.definition;
-        definition.full_refresh.is_none()
+        !definition.runs_query()
             && definition.settings == settings
             && definition.sources.iter().all(|source| source.pin.is_none())
             && (definition.inputs.base.is_none() || definition.inputs.base == inputs.base)

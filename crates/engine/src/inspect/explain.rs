@@ -8,7 +8,7 @@ use compiler::syntax::{CreateView, IfExists, Name};
 use super::elements::provisions;
 use super::tree::{Node, tree};
 use crate::bind::ObjectName;
-use crate::catalog::View;
+use crate::catalog::{Reason, View};
 use crate::error::Result;
 use crate::refresh::{cost_now, refresh_sql};
 use crate::source;
@@ -88,6 +88,8 @@ pub fn describe(tx: &mut ReadTransaction, view: &View, with_sql: bool) -> Result
     for (position, (used, source)) in definition.sources.iter().zip(source::all(view)).enumerate() {
         let mut how = if definition.full_refresh.is_some() {
             "not captured".to_owned()
+        } else if definition.without_state.is_some() {
+            "only the size of its changes is needed".to_owned()
         } else {
             source.describe(&mut tx.tracker()?)?
         };
@@ -99,22 +101,26 @@ pub fn describe(tx: &mut ReadTransaction, view: &View, with_sql: bool) -> Result
         let pin = used.pin.as_ref().map(|pin| format!(" {}", pin.clause())).unwrap_or_default();
         sources.push((tx.display_object(&view.home, &used.name) + &pin, how));
     }
-    let tree = match &definition.full_refresh {
-        Some(_) => Node {
+    let tree = match definition.runs_query() {
+        true => Node {
             operator: "query".into(),
             rule: "run it again".into(),
             state: Some(format!("its rows in {}", view.state_name(&plan, plan.root().id))),
             inputs: sources.into_iter().map(|(operator, rule)| Node { operator, rule, ..Node::default() }).collect(),
             key: Vec::new(),
         },
-        None => tree(view, &plan, sources),
+        false => tree(view, &plan, sources),
     };
     let mut reading = plan.stages.iter().filter(|stage| stage.reads_source()).peekable();
     let rereads = reading.peek().is_some() && reading.all(Stage::always_recomputes);
     Ok(Explanation {
         name: tx.display(view),
         refresh_type: definition.refresh_type,
-        recomputes: definition.full_refresh.clone().or(rereads.then(|| "every change reaches all its rows".to_owned())),
+        recomputes: (definition.full_refresh.clone().map(Reason::NoPlan))
+            .or(definition.without_state.as_ref().map(|known| Reason::NoState(known.why.clone())))
+            .or(rereads.then_some(Reason::ReachesAllRows))
+            .as_ref()
+            .map(Reason::to_string),
         freshness: None,
         next_refresh: None,
         tree,

@@ -98,7 +98,9 @@ pub fn export(tx: &mut Caller, name: &str, facts: &Facts) -> Result<Exported> {
         let ((target, has_feed), view) = (target_of(facts)?, tx.find_view(&Name::parse(name))?);
         let exported = with_attachments(tx, std::slice::from_ref(&view), |tx| {
             // Its stored plan may be that of a macro or a table which has changed since.
-            let is_fit = diagnose(tx, &view)?.is_none() && view.definition.constants.is_empty();
+            let is_fit = diagnose(tx, &view)?.is_none()
+                && view.definition.constants.is_empty()
+                && view.definition.without_state.is_none();
             let mut whole = (*view).clone();
             whole.definition.stores_constants_in_rows = true;
             let anew = (!is_fit).then(|| recompile(tx, &whole, None)).transpose()?;

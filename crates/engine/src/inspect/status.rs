@@ -21,6 +21,8 @@ use crate::view::{Freshness, cascading, freshness, in_order, with_attachments};
 pub struct Status {
     pub name: String,
     pub refresh_type: RefreshType,
+    /// Why it runs as its bare query, if it has given up its state.
+    pub without_state: Option<String>,
     pub freshness: Freshness,
     pub pending: u64,
     /// In UTC; when it was built, if it was never refreshed.
@@ -200,6 +202,7 @@ fn status_of(
         undelivered,
         name: tx.display(view),
         refresh_type: view.definition.refresh_type,
+        without_state: view.definition.without_state.as_ref().map(|known| known.why.clone()),
         freshness,
         pending,
         last_refresh: last_refresh.map(|time| time.format("%Y-%m-%d %H:%M:%S").to_string()).unwrap_or_default(),

@@ -39,7 +39,7 @@ pub struct TimedStep {
 impl TimedStep {
     /// `view` must have the plan that the step came from.
     pub fn of(view: &View, step: &Timed) -> Self {
-        let (sources, is_query) = (&view.definition.sources, view.definition.full_refresh.is_some());
+        let (sources, is_query) = (&view.definition.sources, view.definition.runs_query());
         let (mut reads, mut tables) = (Vec::new(), Vec::new());
         for input in &step.inputs {
             match input {

@@ -98,6 +98,10 @@ fn judge(tx: &mut Writer, view: &Arc<View>) -> Result<Verdict> {
             Verdict::Equal => Verdict::Equal,
             _ => Verdict::NotChecked(format!("its next refresh recomputes it, because {reason}")),
         }),
+        Freshness::Stale(_) if view.definition.without_state.is_some() => Ok(match compare(tx, view)? {
+            Verdict::Equal => Verdict::Equal,
+            _ => Verdict::NotChecked("it has changes pending, and its next refresh runs its query again".into()),
+        }),
         Freshness::Stale(_) if tx.database.is_read_only() || tx.in_transaction() => Ok(Verdict::NotChecked(
             "it has changes pending, which cannot be tried read-only or inside a transaction".into(),
         )),
@@ -120,9 +124,7 @@ fn compare(tx: &mut ReadTransaction, view: &View) -> Result<Verdict> {
     // After a failure inside a transaction, the rollback takes it.
     let dropped = tx.connection().execute(&format!("DROP TABLE IF EXISTS {EXPECTED}"));
     match verdict? {
-        Verdict::Equal if view.definition.full_refresh.is_none() => {
-            dropped.map_err(Into::into).and(check_state(tx, view))
-        }
+        Verdict::Equal if !view.definition.runs_query() => dropped.map_err(Into::into).and(check_state(tx, view)),
         verdict => Ok(verdict),
     }
 }

@@ -59,6 +59,8 @@ pub enum Choice {
 #[derive(Clone, Copy)]
 pub struct Constraints {
     pub must_recompute: bool,
+    /// Whether the inputs say how much changed.
+    pub knows_changes: bool,
     /// Whether the views that read it are recomputed anyway.
     pub all_recompute: bool,
     /// Whether anyone takes the view's change, and whether they can do without.
@@ -90,7 +92,7 @@ pub fn choose(tx: &mut ReadTransaction, view: &View, inputs: &[Input], constrain
     }
     let own = estimate(tx, view, inputs)?;
     // After a gap, the size of the change is not known, only that it was not worth finding.
-    let own = if constraints.must_recompute { Estimate { changes: u64::MAX / 8, ..own } } else { own };
+    let own = if constraints.knows_changes { own } else { Estimate { changes: u64::MAX / 8, ..own } };
     let [with_change, without] =
         if may_skip_change { downstream_ms(tx, &view.home, &view.name, own.changes)? } else { [0.0, f64::INFINITY] };
     let compare_ms = if constraints.wants_change { own.compare_ms } else { 0.0 };
@@ -122,8 +124,7 @@ fn downstream_ms(tx: &mut ReadTransaction, home: &str, name: &ObjectName, change
     for reader in &with_dependants(tx, readers)? {
         let inputs = inputs_of(tx, reader, &handed_on)?;
         let theirs = estimate(tx, reader, &inputs)?;
-        let must_recompute =
-            reader.definition.full_refresh.is_some() || tx.catalog()?.note(reader, Note::Gap).is_some();
+        let must_recompute = reader.definition.runs_query() || tx.catalog()?.note(reader, Note::Gap).is_some();
         let compare_ms = if tx.catalog()?.dependants(reader).is_empty() { 0.0 } else { theirs.compare_ms };
         let incremental_ms = if must_recompute { f64::INFINITY } else { theirs.incremental_ms };
         costs = [costs[0] + incremental_ms.min(theirs.recompute_ms + compare_ms), costs[1] + theirs.recompute_ms];
@@ -156,10 +157,11 @@ pub fn cost_now(tx: &mut ReadTransaction, view: &View) -> Result<Cost> {
     let inputs = inputs_of(tx, view, &HashMap::new())?;
     let Estimate { incremental_ms, recompute_ms, calibrated, .. } = estimate(tx, view, &inputs)?;
     let catalog = tx.catalog()?;
-    let must_recompute = view.definition.full_refresh.is_some() || catalog.note(view, Note::Gap).is_some();
+    let must_recompute = view.definition.runs_query() || catalog.note(view, Note::Gap).is_some();
     let (has_sinks, is_read) = (!crate::sink::of(catalog, view).is_empty(), !catalog.dependants(view).is_empty());
     let constraints = Constraints {
         must_recompute,
+        knows_changes: !must_recompute,
         all_recompute: false,
         wants_change: has_sinks || is_read,
         can_do_without: !has_sinks,

@@ -5,7 +5,7 @@ use compiler::ir::{Relation, Table};
 use compiler::plan::{Plan, Rule, Stage};
 
 use super::program::stage_sizes;
-use crate::catalog::{Note, Past, View};
+use crate::catalog::{Catalog, Note, Past, View};
 use crate::error::Result;
 use crate::transaction::ReadTransaction;
 
@@ -75,6 +75,11 @@ fn weight_of(stage: &Stage) -> f64 {
     }
 }
 
+/// How long all its stages last took to build.
+pub fn load_ms(catalog: &Catalog, view: &View) -> f64 {
+    catalog.note(view, Note::LoadMillis).and_then(|millis| millis.parse().ok()).unwrap_or(view.definition.build_ms)
+}
+
 /// `inputs` are in the order of the view's sources.
 pub fn estimate(tx: &mut ReadTransaction, view: &View, inputs: &[Input]) -> Result<Estimate> {
     let (plan, sizes) = (view.plan()?, stage_sizes(tx, view)?);
@@ -82,10 +87,10 @@ pub fn estimate(tx: &mut ReadTransaction, view: &View, inputs: &[Input]) -> Resu
     let stored_values: u64 = plan.stages.iter().map(|stage| rows_of(stage) * stage.stored.len() as u64).sum();
     let (changes, all_rows): (u64, u64) =
         (inputs.iter().map(|own| own.changes).sum(), inputs.iter().map(|own| own.rows).sum());
-    let last_load = tx.catalog()?.note(view, Note::LoadMillis).and_then(|millis| millis.parse().ok());
+
     // The tables may have grown since.
     let least_load = stored_values as f64 * WRITE_MS + all_rows as f64 * READ_MS;
-    let load_ms = last_load.unwrap_or(view.definition.build_ms).max(least_load);
+    let load_ms = load_ms(tx.catalog()?, view).max(least_load);
 
     // A change of a tenth of any input reaches about a tenth of a join.
     let share: f64 = inputs.iter().map(|own| own.changes as f64 / own.rows.max(1) as f64).sum::<f64>().min(2.0);

@@ -1,6 +1,7 @@
 //! Brings views up to date: in order, between their hooks, each by the cheaper way.
 
 mod beside;
+mod bet;
 mod cluster;
 mod cost;
 mod estimate;
@@ -27,10 +28,10 @@ pub use observers::{
 };
 pub use pending_changes::PendingChanges;
 pub use program::{refresh_sql, run_program};
-pub use report::Pace;
-pub use report::{Attempt, Method, RefreshOptions, Refreshed};
+pub use report::{Attempt, Method, Pace, RefreshOptions, Refreshed};
 pub use run::{refresh_all_or_fail, refresh_in_order, refresh_views_or_fail};
 pub use sorted::damaged_sorted_copy;
 pub use statistics::is_own_index;
 pub use trial::may_fail;
+pub use trial::may_refuse_rows;
 pub use view::{rebuild, refresh_one};

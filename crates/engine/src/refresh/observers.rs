@@ -8,7 +8,7 @@ use compiler::plan::Plan;
 use db::{DbResult, Scope, SharedRows};
 
 use crate::bind::{TableColumn, columns_of};
-use crate::catalog::{Id, TrackedTable, View};
+use crate::catalog::{Catalog, Id, Reason, TrackedTable, View};
 use crate::error::Result;
 use crate::sink::{self, Change, Sink, as_change, owe_delivery, send_for, warn_of_pause};
 use crate::source::table::{MOST_HELD_VALUES, column_list, hold_or_log};
@@ -90,14 +90,27 @@ impl Observers {
             && readers.all(|reader| views.contains(&(view.home.clone(), reader.clone())))
     }
 
-    /// Has the views that read this one recomputed too. It now has `rows` rows.
-    pub fn skip_change(self, tx: &mut WriteTransaction, view: &View, rows: u64) -> Result<()> {
+    /// Whether all who follow it need to know only about how much it changed.
+    pub fn needs_only_size(&self, catalog: &Catalog) -> bool {
+        let has_no_state = |log: &TrackedTable| {
+            catalog.readers(log).iter().filter(|view| view.definition.without_state.is_some()).count()
+                == log.cursors.len()
+        };
+        self.sinks.is_empty() && self.detail == Detail::Nothing && self.log.as_ref().is_none_or(has_no_state)
+    }
+
+    /// Has the views that read this one recomputed too. It now has `rows` rows, of which about `share` changed.
+    pub fn skip_change(self, tx: &mut WriteTransaction, view: &View, rows: u64, share: f64) -> Result<()> {
         let Some(log) = &self.log else { return Ok(()) };
         tx.note_change(&log.id());
-        let (reason, mut tracker) = (format!("{} was recomputed", tx.display(view)), tx.tracker()?);
+        let (reason, mut tracker) = (Reason::Flood(format!("{} was recomputed", tx.display(view))), tx.tracker()?);
         let log = tracker.bring_up_to_date(log)?;
-        tracker.store.save_totals(&TrackedTable { row_count: rows, ..log.clone() })?;
-        Ok(tracker.store.mark_readers_for_recompute(&log, &reason)?)
+        let readers = tracker.store.readers(&log);
+        for reader in readers.iter().filter(|reader| reader.definition.without_state.is_none()) {
+            tracker.store.set_gap(reader, &reason)?;
+        }
+        let changes = ((rows as f64 * share) as u64).max(1);
+        Ok(tracker.close_logged(&log, changes, rows as i64 - log.row_count as i64)?)
     }
 
     /// Closes the batch that a program logged, and gives the diff. The change adds and removes so many rows.

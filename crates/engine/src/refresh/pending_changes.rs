@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use db::Collection;
 
+use super::estimate::Input;
 use crate::catalog::{Reason, View};
 use crate::error::Result;
 use crate::source::{self, Changes, Tick};
@@ -47,6 +48,16 @@ impl PendingChanges {
     /// The changes that are in memory, by the positions of their sources.
     pub fn in_memory(&self) -> HashMap<usize, &Collection<'_>> {
         self.0.iter().enumerate().filter_map(|(position, own)| Some((position, own.held.as_ref()?.get()))).collect()
+    }
+
+    /// About what part of the view's rows they change, where an update counts twice.
+    pub fn share(&self) -> f64 {
+        let of = |own: &Changes| if own.reason.is_some() { 1.0 } else { own.count as f64 / own.size.max(1) as f64 };
+        self.0.iter().map(of).sum::<f64>().min(2.0)
+    }
+
+    pub fn inputs(&self) -> Vec<Input> {
+        self.0.iter().map(|source| Input { changes: source.count, rows: source.size }).collect()
     }
 
     pub fn tick(&self) -> Option<&Tick> {

@@ -19,7 +19,7 @@ use crate::view::query_for_today;
 /// How a view's SQL names its tables.
 fn table_names<'a>(view: &'a View, plan: &'a Plan, changes: &'a PendingChanges) -> impl Fn(Table) -> String + 'a {
     move |table| match table {
-        Table::Source(_) if view.definition.full_refresh.is_some() => {
+        Table::Source(_) if view.definition.runs_query() => {
             Definition { query: query_for_today(view), ..view.definition.clone() }.named_query()
         }
         Table::Source(source) => changes.0[source].rows.clone(),
@@ -81,7 +81,7 @@ pub fn run_program<'s, Tx: AnyTransaction<'s>>(
         sizes.extend(size.map(|size| (source.rows.clone(), size)));
     }
     // The only step of a FULL_REFRESH view is its query.
-    let runs_query = view.definition.full_refresh.is_some();
+    let runs_query = view.definition.runs_query();
     let author = if runs_query { view.definition.author() } else { Author::Openivm };
     let is_plain = plain_tables(tx, view, changes)?;
     let is_load = program.steps.iter().any(|step| matches!(step, Step::Load { .. }));
@@ -128,9 +128,9 @@ pub fn refresh_sql(tx: &mut ReadTransaction, view: &View) -> Result<Vec<String>>
     let (plan, changes, mut statements) = (view.plan()?, PendingChanges::outline(tx, view)?, Vec::new());
     let instants = recorded_instant(tx.catalog()?, view).map(|before| [instant(before), Scalar::now()]);
     let all_changed = vec![Some(Profile::default()); view.definition.sources.len()];
-    let program = match view.definition.full_refresh {
-        Some(_) => delta::recompute(&plan),
-        None => delta::incremental(&plan, &all_changed, Options { instants, ..Options::default() }),
+    let program = match view.definition.runs_query() {
+        true => delta::recompute(&plan),
+        false => delta::incremental(&plan, &all_changed, Options { instants, ..Options::default() }),
     };
     print_steps(&program.steps, &table_names(view, &plan, &changes), "", &mut statements);
     Ok(statements)

@@ -47,6 +47,8 @@ pub struct Refreshed {
     pub steps: Option<(Arc<View>, Vec<Timed>)>,
     #[doc(hidden)]
     pub scans: Vec<TimedStep>,
+    /// Whether it went by its changes, even if those reached all its rows.
+    pub(super) used_changes: bool,
 }
 
 impl Refreshed {
@@ -72,6 +74,7 @@ impl Refreshed {
             diff: None,
             steps: None,
             scans: Vec::new(),
+            used_changes: false,
         }
     }
 
@@ -79,6 +82,7 @@ impl Refreshed {
     pub(super) fn of(planned: Arc<View>, done: Done, reason: Option<Reason>, changes_read: u64) -> Self {
         let (view, duration) = (String::new(), Duration::ZERO);
         Self {
+            used_changes: matches!(reason, None | Some(Reason::ReachesAllRows)),
             view,
             method: if reason.is_some() { Method::Full } else { Method::Incremental },
             reason: reason.as_ref().map(Reason::to_string),

@@ -1,9 +1,10 @@
 //! Finds other clients' changes to a table, in a transaction of their own. A refresh that fails or starts again then
 //! does not repeat the scan, and its history does not count it.
 
+use super::bet::may_all_give_up_state;
 use super::cost::is_change_worth_finding;
 use super::report::Request;
-use crate::catalog::TrackedTable;
+use crate::catalog::{Reason, TrackedTable};
 use crate::error::Result;
 use crate::settings::Mode;
 use crate::source::Survey;
@@ -35,11 +36,14 @@ pub(super) fn scan(tx: &mut Writer, table: &TrackedTable, request: Request) -> R
             Some(changes) => request.mode == Mode::Full || !is_change_worth_finding(tx, table, changes)?,
             None => false,
         };
+        let reason = Reason::Flood(format!("that is cheaper than working through so many changes of {}", table.name));
+        if skips && request.mode == Mode::Auto && may_all_give_up_state(tx, table)? {
+            return Ok(tx.tracker()?.skip_flood(table, &reason)?);
+        }
         let polled = tx.beside_others(|_| Ok(if skips { survey.skip_changes() } else { survey.log_changes() }?))?;
         let mut tracker = tx.tracker()?;
         tracker.close_after_poll(table, polled)?;
         if skips {
-            let reason = format!("that is cheaper than working through so many changes of {}", table.name);
             tracker.store.mark_readers_for_recompute(table, &reason)?;
         }
         Ok(())

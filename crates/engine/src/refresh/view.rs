@@ -7,26 +7,26 @@ use std::time::{Duration, Instant};
 use compiler::delta::Tried;
 use db::ErrorClass;
 
+use super::bet::{after_flood, after_slow_refresh, count_spared, is_state_due, needs_state};
 use super::cost::{Choice, Constraints, choose};
-use super::estimate::Input;
 use super::intake::take_in_for;
 use super::observers::{Observers, WaitingSinks};
 use super::pending_changes::PendingChanges;
 use super::report::{Method, Refreshed, Request};
 use super::scan::scan;
 use super::trial::fails_on;
-use super::ways::{recompute, work_from_changes};
+use super::ways::{recompute, recompute_without_state, work_from_changes};
 use crate::bind::Unsupported;
-use crate::catalog::{HistoryEntry, Note, Reason, TrackedTable, View};
+use crate::catalog::{HistoryEntry, Note, Reason, TrackedTable, View, WithoutState};
 use crate::error::{Error, Result};
 use crate::execute::Work;
 use crate::inspect::TimedStep;
 use crate::settings::{self, Mode};
 use crate::source;
-use crate::transaction::{AnyTransaction, ReadTransaction, WriteTransaction, Writer, conflict};
+use crate::transaction::{AnyTransaction, ReadTransaction, TransactionStatus, WriteTransaction, Writer, conflict};
 use crate::view::{
-    Detail, Done, NewValues, audit, build_or_fall_back, fails_in_stages, mend_index, new_view, recompile, refuse_cycle,
-    refuse_if_displaced,
+    Detail, Done, NewValues, audit, build_or_fall_back, fails_in_stages, may_give_up_state, mend_index, new_view,
+    recompile, refuse_cycle, refuse_if_displaced, without_state,
 };
 
 /// The history is trimmed at the first refresh after opening, and then after this many.
@@ -51,14 +51,15 @@ pub(super) fn refresh_as_asked(tx: &mut Writer, view: &Arc<View>, request: Reque
     let view = tx.catalog()?.current(view).ok_or_else(|| Error::catalog(format!("{} was dropped", view.name)))?;
     let name = tx.display(&view);
     tx.client.activity.set(format!("refreshing {name}"));
-    let result = audit(tx, &view).and_then(|view| match reason_to_rebuild(tx, &view)? {
+    let result = audit(tx, &view).and_then(|view| match reason_to_rebuild(tx, &view, mode)? {
         Some(reason) => rebuild(tx, &view, reason, None, detail, started),
         None if mode != Mode::Full && is_known_idle(tx, &view)? => {
             Ok(Refreshed::without_work(String::new(), Method::Idle, started))
         }
         None => {
             let scans = scan_sources(tx, &view, request)?;
-            Ok(Refreshed { scans, ..update(tx, &view, request, Instant::now())? })
+            let refreshed = update(tx, &view, request, Instant::now())?;
+            Ok(Refreshed { scans, ..give_up_slow_state(tx, refreshed, request)? })
         }
     });
     let result = result.inspect_err(|error| record_failure(tx, &view, mode == Mode::Full, error, started));
@@ -92,9 +93,13 @@ fn is_known_idle(tx: &mut ReadTransaction, view: &View) -> Result<bool> {
         && source::followed(view).iter().all(|source| source.is_known_idle(&tracker)))
 }
 
-fn reason_to_rebuild(tx: &mut Writer, view: &View) -> Result<Option<Reason>> {
+fn reason_to_rebuild(tx: &mut Writer, view: &View, mode: Mode) -> Result<Option<Reason>> {
     if view.rebuild_reason.is_some() {
         return Ok(view.rebuild_reason.clone());
+    }
+    let is_asked = mode == Mode::Incremental && view.definition.without_state.is_some();
+    if is_asked || (needs_state(tx.catalog()?, view) && !tx.in_transaction()) {
+        return Ok(Some(Reason::StateIsDue));
     }
     match mend_index(tx, view) {
         Err(error) if !error.is_final() && !tx.in_transaction() => {
@@ -152,7 +157,7 @@ fn update(tx: &mut Writer, view: &View, request: Request, started: Instant) -> R
             tx.without_new_macros(|tx| apply_changes(tx, view, (&mut way, &mut reason, can_retry), request, started))
         }) {
             Err(error) if can_retry && !tx.is_helper() && !error.is_final() && !error.is_about_input => error,
-            result => return result,
+            result => return result.map(|refreshed| Refreshed { duration: started.elapsed(), ..refreshed }),
         };
 
         match way {
@@ -161,13 +166,35 @@ fn update(tx: &mut Writer, view: &View, request: Request, started: Instant) -> R
                 way = Way::Recompute;
                 reason.get_or_insert(Reason::Failed(error.first_line().to_owned()));
             }
-            Way::Recompute if view.definition.full_refresh.is_none() && error.is_about_values() => {
+            Way::Recompute if !view.definition.runs_query() && error.is_about_values() => {
                 let unsupported = fails_in_stages(&error);
                 return rebuild(tx, view, Reason::NoPlan(unsupported.0.clone()), Some(unsupported), detail, started)
                     .map_err(|_| error);
             }
             Way::Recompute => return Err(error),
         }
+    }
+}
+
+/// For a view that has just been refreshed.
+fn give_up_slow_state(tx: &mut Writer, refreshed: Refreshed, request: Request) -> Result<Refreshed> {
+    let is_free = request.mode == Mode::Auto && !tx.in_transaction() && refreshed.changes_read > 0;
+    let Some((view, _)) = refreshed.steps.as_ref().filter(|_| is_free) else { return Ok(refreshed) };
+
+    let refresh_ms = refreshed.duration.as_secs_f64() * 1000.0;
+    let known =
+        if refreshed.used_changes { after_slow_refresh(tx, view, refreshed.changes_read, refresh_ms)? } else { None };
+    let Some(bare) = known.map(|known| without_state(view, known)).transpose()?.flatten() else { return Ok(refreshed) };
+    let given_up = tx.atomically(|tx| {
+        let (changes, observers) =
+            (PendingChanges::outline(tx, view)?, Observers::of_refresh(tx, view, Detail::Nothing)?);
+        // Floats that were added in another order may differ, and its readers must hear of that.
+        recompute_without_state(tx, [view, &bare], &changes, false, observers)
+    });
+    match given_up {
+        Err(error) if error.is_final() => Err(error),
+        // The view is right either way.
+        _ => Ok(refreshed),
     }
 }
 
@@ -190,7 +217,7 @@ fn apply_changes(
         return rebuild(tx, view, reason, None, request.detail, started).map_err(Error::of_input);
     }
     *reason = reason.take().or_else(|| changes.reason());
-    let changes_read = changes.total();
+    let (changes_read, knows_changes) = (changes.total(), reason.is_none());
 
     let new_values = NewValues::of(tx, view, &changes)?;
     let is_still = changes_read == 0 && changes.tick().is_none_or(|tick| !tick.matters);
@@ -199,7 +226,15 @@ fn apply_changes(
         tx.set_note(view, Note::ConstantsOwed, None)?;
         return Ok(Refreshed::without_work(String::new(), Method::Idle, started));
     }
-    if !can_retry && view.definition.full_refresh.is_none() && fails_on(tx, view, &changes, Tried::Skippable)? {
+    if let Some(WithoutState { why, .. }) = &view.definition.without_state {
+        if request.mode == Mode::Auto && tx.status() == TransactionStatus::None && is_state_due(tx, view, &changes)? {
+            return rebuild(tx, view, Reason::StateIsDue, None, request.detail, started);
+        }
+        if !is_still || reason.is_some() {
+            reason.get_or_insert_with(|| Reason::NoState(why.clone()));
+        }
+    }
+    if !can_retry && !view.definition.runs_query() && fails_on(tx, view, &changes, Tried::Skippable)? {
         // The query decides: if it fails too, nothing of this stands.
         let unsupported = Unsupported("its incremental plan fails on values that its query accepts".to_owned());
         let reason = Reason::NoPlan(unsupported.0.clone());
@@ -213,27 +248,40 @@ fn apply_changes(
     }
     let constraints = Constraints {
         must_recompute: reason.is_some(),
+        knows_changes,
         all_recompute: request.mode == Mode::Full,
         wants_change: observers.wants_change(),
         can_do_without: request.mode != Mode::Incremental && observers.can_do_without_change(view, request.along),
     };
-    let inputs: Vec<Input> =
-        changes.0.iter().map(|source| Input { changes: source.count, rows: source.size }).collect();
+
     let choice = match reason.is_none() && (is_still || request.mode == Mode::Incremental) {
         true => Choice::Incremental,
-        false => choose(tx, view, &inputs, constraints)?,
+        false if view.definition.without_state.is_some() && observers.needs_only_size(tx.catalog()?) => {
+            Choice::RecomputeWithoutChange
+        }
+        false => choose(tx, view, &changes.inputs(), constraints)?,
     };
     let done = if choice == Choice::Incremental {
         work_from_changes(tx, view, &changes, (request, *way == Way::Careful), observers)?
     } else {
         *way = Way::Recompute;
-        reason.get_or_insert(Reason::Cheaper);
-        recompute(tx, view, &changes, (None, choice == Choice::RecomputeWithoutChange), observers)?
+        let is_flood = matches!(reason.get_or_insert(Reason::Cheaper), Reason::Cheaper | Reason::Flood(_));
+        let gives_up =
+            is_flood && request.mode == Mode::Auto && !tx.has_missed_commits() && may_give_up_state(tx, view)?;
+        let bare = gives_up.then(|| without_state(view, after_flood(tx, view, &changes)?)).transpose()?.flatten();
+        let skips_change = choice == Choice::RecomputeWithoutChange;
+        let done = match &bare {
+            Some(bare) => recompute_without_state(tx, [view, bare], &changes, skips_change, observers)?,
+            None => recompute(tx, view, &changes, (None, skips_change), observers)?,
+        };
+        count_spared(tx, [view, bare.as_ref().unwrap_or(view)], &changes, &done.work)?;
+        done
     };
     waiting.into_iter().try_for_each(|sinks| sinks.finish(tx, view))?;
     new_values.iter().try_for_each(|values| values.finish(tx, view))?;
     tx.set_note(view, Note::ConstantsOwed, None)?;
     changes.finish(tx, view, true)?;
+    let view = &tx.catalog()?.current(view).unwrap_or_else(|| view.clone());
     let reason = reason.clone().or(done.work.reread_everything.then_some(Reason::ReachesAllRows));
 
     record(tx, view, &done, reason.as_ref(), changes_read, started)?;

@@ -6,9 +6,9 @@ use compiler::threshold::Threshold;
 
 use super::cluster::recluster;
 use super::cost::is_large;
-use super::observers::{Observers, keep_rows_before, report_rows_since};
+use super::observers::{Before, Observers, keep_rows_before, report_rows_since};
 use super::pending_changes::PendingChanges;
-use super::program::{run_program, stage_sizes};
+use super::program::run_program;
 use super::report::Request;
 use super::sorted::{count_scans, update_sorted_copies};
 use super::statistics::profiles;
@@ -19,7 +19,7 @@ use crate::settings::Mode;
 use crate::sink::Change;
 use crate::source::Tick;
 use crate::transaction::WriteTransaction;
-use crate::view::{Done, load_state, note_index_change};
+use crate::view::{Diff, Done, load_state, note_index_change, store_without_state};
 
 /// Over smaller sources, recomputing a window's partitions is quicker than the statements that would avoid it.
 const LARGE_SOURCE: Threshold = Threshold::of(10_000);
@@ -76,15 +76,38 @@ pub fn recompute(
         tx.store()?.drop_sorted_copies(view)?;
     }
     let before = if skips_change { None } else { keep_rows_before(tx, view, &observers)? };
-    let (plan, work) = (view.plan()?, load_state(tx, view, changes, after)?);
-    let diff = if skips_change {
-        let rows = stage_sizes(tx, view)?.remove(&view.state_table(&plan, plan.root().id));
-        observers.skip_change(tx, view, rows.unwrap_or(0)).map(|()| None)?
-    } else {
-        report_rows_since(tx, view, before, observers)?
-    };
-    if after.is_none() && view.definition.full_refresh.is_none() {
+    let work = load_state(tx, view, changes, after)?;
+    if after.is_none() && !view.definition.runs_query() {
         tx.set_note(view, Note::LoadMillis, Some(&format!("{:.0}", work.millis())))?;
     }
-    Ok(Done { work, diff })
+    Ok(Done { diff: report_recompute(tx, view, changes, (before, skips_change), observers)?, work })
+}
+
+/// The same for a view that gives up its state, and becomes `bare`.
+pub fn recompute_without_state(
+    tx: &mut WriteTransaction,
+    [view, bare]: [&View; 2],
+    changes: &PendingChanges,
+    skips_change: bool,
+    observers: Observers,
+) -> Result<Done> {
+    let before = if skips_change { None } else { keep_rows_before(tx, view, &observers)? };
+    let work = load_state(tx, bare, changes, None)?;
+    let diff = report_recompute(tx, bare, changes, (before, skips_change), observers)?;
+    store_without_state(tx, view, bare).map(|()| Done { work, diff })
+}
+
+fn report_recompute(
+    tx: &mut WriteTransaction,
+    view: &View,
+    changes: &PendingChanges,
+    (before, skips_change): (Option<Before>, bool),
+    observers: Observers,
+) -> Result<Option<Diff>> {
+    if !skips_change {
+        return report_rows_since(tx, view, before, observers);
+    }
+    let plan = view.plan()?;
+    let rows = tx.findings().sizes.get(&view.state_table(&plan, plan.root().id)).copied();
+    observers.skip_change(tx, view, rows.unwrap_or(0), changes.share()).map(|()| None)
 }

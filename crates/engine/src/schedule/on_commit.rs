@@ -11,13 +11,13 @@ use db::DbResult;
 
 use super::behind::{behind, refreshed_on};
 use super::triggers::writing;
-use crate::catalog::View;
+use crate::catalog::{Catalog, View};
 use crate::error::{Error, Result};
-use crate::refresh::{RefreshOptions, may_fail, refresh_views_or_fail};
+use crate::refresh::{RefreshOptions, may_fail, may_refuse_rows, refresh_views_or_fail};
 use crate::settings::{self, Cascade};
 use crate::sink;
 use crate::transaction::{Caller, ReadTransaction, TransactionStatus, WriteTransaction, Writer, conflict};
-use crate::view::{Freshness, cascading, freshness};
+use crate::view::{Freshness, cascading, freshness, in_order};
 
 /// How often a view is refreshed for one commit, if hooks keep writing its sources.
 const MOST_ROUNDS: usize = 8;
@@ -66,21 +66,52 @@ pub fn refresh_before_commit(tx: &mut WriteTransaction) -> Result<bool> {
         let views = following(tx, |view| outdated.contains(&view.id()))?;
         let views = behind(tx, views)?;
         if !views.iter().all(|view| tx.can_refresh(view)) || tx.has_missed_definitions() {
-            return views.iter().try_for_each(|view| check_can_wait(tx, view)).map(|()| false);
+            return check_can_wait(tx, &views).map(|()| false);
         }
     }
     refresh_outdated(tx).map(|()| true)
 }
 
-/// Fails if a view's refresh might refuse the transaction's writes, which it could not do after their commit.
-fn check_can_wait(tx: &mut WriteTransaction, view: &View) -> Result<()> {
-    let mut store = tx.store()?;
-    let hooks = ["before", "after", "replace"].map(|mode| store.hooks(view, mode));
-    let has_hooks = !hooks.into_iter().collect::<DbResult<Vec<Vec<String>>>>()?.concat().is_empty();
-    if has_hooks || sink::of(&store, view).iter().any(|sink| sink.may_refuse()) || may_fail(tx, view)? {
-        return Err(conflict(&format!("changed {} or its sources", tx.display(view))));
+/// Fails if a refresh might refuse the transaction's writes, which it could not do after their commit. `views` are
+/// those that the transaction itself finds behind.
+fn check_can_wait(tx: &mut WriteTransaction, views: &[Arc<View>]) -> Result<()> {
+    let mut refusing = tx.as_others_left_it(|store, written| {
+        for view in on_the_way_to_commit(store, written) {
+            let hooks = ["before", "after", "replace"].map(|mode| store.hooks(&view, mode));
+            let has_hooks = !hooks.into_iter().collect::<DbResult<Vec<Vec<String>>>>()?.concat().is_empty();
+            let is_known = views.iter().any(|own| own.is(&view) && own.definition == view.definition);
+            if has_hooks
+                || sink::of(store, &view).iter().any(|sink| sink.may_refuse())
+                || (!is_known && may_refuse_rows(&view)?)
+            {
+                return Ok(Some(view));
+            }
+        }
+        Ok(None)
+    })?;
+    for view in views {
+        if refusing.is_none() && may_fail(tx, view)? {
+            refusing = Some(view.clone());
+        }
     }
-    Ok(())
+    refusing.map_or(Ok(()), |view| Err(conflict(&format!("changed {} or its sources", view.name))))
+}
+
+/// Those of `views`, and of the views behind them, that are refreshed on commit or for one that is.
+fn on_the_way_to_commit(catalog: &Catalog, mut views: Vec<Arc<View>>) -> Vec<Arc<View>> {
+    let is_next = |views: &[Arc<View>], other: &View| {
+        !views.iter().any(|own| own.is(other)) && views.iter().any(|own| other.is_fed_by(own))
+    };
+    while let Some(next) = catalog.views.iter().find(|other| is_next(&views, other)) {
+        views.push(next.clone());
+    }
+    let mut kept: Vec<Arc<View>> = Vec::new();
+    for view in in_order(catalog, views).into_iter().rev() {
+        if catalog.occasion(&view) == Some(Occasion::Commit) || kept.iter().any(|other| other.is_fed_by(&view)) {
+            kept.push(view);
+        }
+    }
+    kept
 }
 
 /// It runs under the same lock as the commit, before any other session can read. After a failure the views stay
@@ -93,7 +124,8 @@ pub fn refresh_after_commit(tx: &mut Writer) {
         catch_up(tx, views).and_then(|()| refresh_outdated(tx))
     });
     if refreshed.is_err() {
-        tx.client.outdated = outdated;
+        let views = refreshed_on(tx, Occasion::Commit).unwrap_or_default();
+        tx.client.outdated = outdated.into_iter().chain(views.iter().map(|view| view.id())).collect();
     }
 }
 

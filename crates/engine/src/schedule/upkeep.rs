@@ -7,7 +7,7 @@ use compiler::delta::MULTIPLICITY;
 use compiler::threshold::Threshold;
 use db::{Queryable, params};
 
-use crate::catalog::{Note, TrackedTable, View};
+use crate::catalog::{Note, Reason, TrackedTable, View};
 use crate::error::Result;
 use crate::settings::{self, Mode};
 use crate::transaction::{ReadTransaction, WriteTransaction, Writer};
@@ -142,7 +142,7 @@ fn leave_to_recompute(tx: &mut Writer, view: &View, table: &TrackedTable) -> Res
             tracker.bring_up_to_date(&source)?;
         }
         if tracker.store.note(view, Note::Gap).is_none() {
-            tracker.store.set_note(view, Note::Gap, Some(&reason))?;
+            tracker.store.set_gap(view, &Reason::Flood(reason))?;
         }
         Ok(tracker.consume(&view.id())?)
     })

@@ -3,13 +3,14 @@
 //! Its writes are logged all the same, and where both sides updated or deleted rows of a table, a scan corrects the
 //! log. It can refresh the views that the others left alone. Its catalog is merged with theirs when it commits.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use db::ErrorClass;
+use db::{Connection, ErrorClass};
 
 use super::caches::Snapshot;
 use super::write::Writer;
-use crate::catalog::{CaptureKind, Catalog, Id, TrackedTable, View};
+use crate::catalog::{CaptureKind, Catalog, Id, Note, Property, Reading, Store, TrackedTable, View};
 use crate::error::{Error, Result};
 
 /// What other sessions committed between a transaction's first read and its first write.
@@ -19,6 +20,8 @@ pub struct Missed {
     latest: Snapshot,
     /// [`Writes::total`](super::caches::Writes::total) at that read.
     writes: u64,
+    /// The names, in lower case, of the tables that the transaction has written since. `None` stands for any.
+    pub(super) written: Option<BTreeSet<String>>,
 }
 
 impl Missed {
@@ -27,14 +30,19 @@ impl Missed {
         let writes = std::mem::replace(&mut own.writes, latest.writes.clone()).total;
         (own.version != latest.version).then(|| {
             own.held = Default::default();
-            Self { seen: own.catalog.clone(), latest: latest.clone(), writes }
+            Self { seen: own.catalog.clone(), latest: latest.clone(), writes, written: Some(BTreeSet::new()) }
         })
     }
 
     /// Both catalogs, if they have the same views and tracked tables.
     fn alike(&self) -> Option<(&Catalog, &Catalog)> {
         let (seen, latest) = (self.seen.as_deref()?, self.latest.catalog.as_deref()?);
-        (seen.definitions == latest.definitions).then_some((seen, latest))
+        let has_same = |note: Note| {
+            let start = Property::Note(note, "").key();
+            seen.properties_starting(&start).eq(latest.properties_starting(&start))
+        };
+        (seen.definitions == latest.definitions && has_same(Note::RefreshOn) && has_same(Note::UserIndexes))
+            .then_some((seen, latest))
     }
 
     fn was_written(&self, id: &Id) -> bool {
@@ -105,6 +113,21 @@ impl Writer<'_, '_> {
     /// Whether other sessions may have views that it does not know.
     pub fn has_missed_definitions(&self) -> bool {
         self.state.missed.as_ref().is_some_and(|missed| missed.alike().is_none())
+    }
+
+    /// Looks at the catalog and the registry as other sessions have left them, with the views there that name a table
+    /// which this transaction has written.
+    pub fn as_others_left_it<T>(
+        &mut self,
+        work: impl FnOnce(&mut Store<Reading>, Vec<Arc<View>>) -> Result<T>,
+    ) -> Result<T> {
+        let (connection, missed) = (Connection::new(&self.database.instance)?, self.state.missed.as_ref());
+        let load = || Catalog::load(&connection, self.database.connectors).map(Arc::new);
+        let mut catalog = missed.and_then(|missed| missed.latest.catalog.clone()).map_or_else(load, Ok)?;
+        let written = missed.and_then(|missed| missed.written.as_ref());
+        let views =
+            catalog.views.iter().filter(|view| written.is_none_or(|names| view.names_any(names))).cloned().collect();
+        work(&mut Store::new(&connection, &mut catalog, &mut self.client.remote), views)
     }
 
     /// Whether it sees the view and its sources as they are now.

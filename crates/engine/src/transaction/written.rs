@@ -28,6 +28,7 @@ impl Writer<'_, '_> {
         let is_written = |table: &TrackedTable| names.contains(&table.name.name.to_ascii_lowercase());
         self.note_outdated(|view| view.names_any(&names))?;
         self.check_triggers(is_written, only_appends)?;
+        self.state.missed.iter_mut().flat_map(|missed| &mut missed.written).for_each(|all| all.extend(names.clone()));
 
         let logged = logged.filter(|_| !fires_trigger);
         let exact = logged.filter(|table| !self.may_share_rows(table, only_appends)).map(TrackedTable::id);
@@ -62,6 +63,7 @@ impl Writer<'_, '_> {
         let tables: Vec<Id> = self.catalog()?.tables.iter().map(TrackedTable::id).collect();
         tables.iter().for_each(|id| self.count_write(id, false));
         self.caches().forget_rows();
+        self.state.missed.iter_mut().for_each(|missed| missed.written = None);
         self.note_outdated(|_| true)
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use db::{Author, Connection, library_version};
 
+use super::bare::table_with_other_columns;
 use super::compile::{query_for_today, recompile};
 use super::constants::lost_constant;
 use super::inputs::inputs_of;
@@ -223,6 +224,9 @@ fn damage(tx: &mut ReadTransaction, view: &View) -> Result<Option<String>> {
         source::tracked_names(view).iter().find(|name| !sources.iter().any(|source| source.name.is(name)))
     {
         return Ok(Some(format!("the changes of {lost} were not captured")));
+    }
+    if let Some(table) = definition.without_state.as_ref().and_then(|_| table_with_other_columns(tx, view)) {
+        return Ok(Some(format!("the columns of {table} changed")));
     }
     lost_constant(tx, view)
 }

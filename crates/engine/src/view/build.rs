@@ -68,7 +68,7 @@ fn build(tx: &mut WriteTransaction, draft: &View, compiled: Compiled, detail: De
     let mut view = new_view(&draft.home, &draft.key, draft.name.clone(), definition, plan);
     let previous = tx.catalog()?.current(draft);
     tx.store()?.prepare_home(&view.home)?;
-    [Note::Gap, Note::LoadMillis, Note::FirstFiles, Note::ConstantsOwed]
+    [Note::Gap, Note::LoadMillis, Note::Spared, Note::FirstFiles, Note::ConstantsOwed]
         .into_iter()
         .try_for_each(|note| tx.set_note(&view, note, None))?;
     let left_behind = tx.catalog()?.followed_by(&view.id());
@@ -86,6 +86,9 @@ fn build(tx: &mut WriteTransaction, draft: &View, compiled: Compiled, detail: De
         return Err(Error::new(format!("its sources changed while it was being built: {misfit}")));
     }
     load_constants(tx, &view, &changes)?;
+    if previous.as_ref().is_some_and(|old| old.definition.query != view.definition.query) {
+        tx.set_note(&view, Note::QueryMillis, None)?;
+    }
     let is_whole = reuse.is_none();
     let work = match reuse {
         Some(reuse) => reuse.load(tx, &view, &changes)?,

@@ -183,6 +183,7 @@ pub fn compile_new(tx: &mut ReadTransaction, sql: &str, create: &CreateView, hom
         sources: Vec::new(),
         refresh_type: RefreshType::FullRefresh,
         full_refresh: None,
+        without_state: None,
         reads_clock: false,
         constants: Vec::new(),
         stores_constants_in_rows: false,
@@ -296,6 +297,7 @@ pub fn complete(
             constants: plan.constant_outputs().into_iter().map(|(name, _)| name).collect(),
             sources,
             full_refresh,
+            without_state: None,
             refresh_type: label.refresh_type,
             ..definition
         },

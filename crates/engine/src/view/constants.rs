@@ -10,7 +10,7 @@ use compiler::plan::Inherited;
 use compiler::sql::{self, identifier, list};
 use db::{Queryable, ROW_HASH, Scope};
 
-use crate::catalog::{Catalog, Note, View};
+use crate::catalog::{Catalog, Note, Reason, View};
 use crate::error::Result;
 use crate::refresh::PendingChanges;
 use crate::sink::check_unique;
@@ -117,7 +117,7 @@ impl NewValues {
             let uses = reader.definition.sources.iter().filter(|used| view.is_at(&reader.home, &used.name));
             if let Some(name) = uses.flat_map(|used| &used.columns).find(is_new) {
                 let reason = format!("its rows depend on {}.{name}, which has a new value in every row", view.name);
-                tx.store()?.set_note(&reader, Note::Gap, Some(&reason))?;
+                tx.store()?.set_gap(&reader, &Reason::Flood(reason))?;
             }
         }
         owe_constants(tx, view, |name| is_new(&name))

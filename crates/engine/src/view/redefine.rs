@@ -44,7 +44,8 @@ pub(super) fn with_same_stages(view: &View, Compiled { definition: new, plan, ..
     let sources = |all: &[SourceUse]| -> Vec<SourceUse> {
         all.iter().map(|source| SourceUse { former_names: Vec::new(), ..source.clone() }).collect()
     };
-    let is_same = new.full_refresh.is_none()
+    let is_same = !new.runs_query()
+        && !old.runs_query()
         && view.plan()?.has_state_of(&plan)
         && sources(&old.sources) == sources(&new.sources)
         && (&old.options, &old.delivery, &old.settings) == (&new.options, &new.delivery, &new.settings)

@@ -185,7 +185,7 @@ fn rewrite_view(tx: &mut WriteTransaction, view: &View, rename: &Rename) -> Resu
         .sources
         .iter()
         .position(|source| source.name.is(rename.table))
-        .filter(|_| rename.is_column && definition.full_refresh.is_none())
+        .filter(|_| rename.is_column && !definition.runs_query())
     {
         plan.rename_source_column(source, rename.from, rename.to);
     }

@@ -38,7 +38,7 @@ impl Reuse {
         let is_local = |source: Box<dyn source::Source + '_>| {
             source.is_tracked() && source.table().is_some_and(|table| table.catalog.is_none())
         };
-        if before.full_refresh.is_some()
+        if before.runs_query()
             || definition.full_refresh.is_some()
             || old.rebuild_reason.is_some()
             || !source::all(old).all(is_local)

@@ -228,7 +228,7 @@ impl<Access> Tracker<'_, Access> {
     }
 
     /// A table's open batch. Those of the reader's other tables are counted by the same statement.
-    fn open_batch(&mut self, reader: &Id, table: &TrackedTable) -> DbResult<Open> {
+    pub(super) fn open_batch(&mut self, reader: &Id, table: &TrackedTable) -> DbResult<Open> {
         if closes_at_once(table) {
             return Ok(Open::default());
         }
@@ -321,7 +321,8 @@ impl Tracker<'_> {
         Ok(self.latest(table))
     }
 
-    /// Closes the batch of a view whose refresh has just logged so many rows, which add `growth` to its own.
+    /// Closes a batch of so many changes, which add `growth` to the table's rows. They have just been logged, unless no
+    /// reader has state.
     pub fn close_logged(&mut self, table: &TrackedTable, changes: u64, growth: i64) -> DbResult<()> {
         self.close(&Id::default(), &self.latest(table), Open { changes, growth }).map(drop)
     }

@@ -16,14 +16,9 @@ mod triggers;
 mod view;
 
 pub use batches::{Known, Staleness, rows_after};
-pub use changes::TIMESTAMP;
-pub use changes::column_list;
-pub use changes::{difference, log};
+pub use changes::{TIMESTAMP, column_list, difference, log};
 pub use choice::{column_against_triggers, primary_key};
-pub use held::Held;
-pub use held::MOST_HELD_VALUES;
-pub use held::hold_or_log;
-pub use held::reading_changes;
+pub use held::{Held, MOST_HELD_VALUES, hold_or_log, reading_changes};
 pub use logged_write::{Repeatable, Written};
 pub use snapshot::{Survey, has_row_ids, rows_unlike_copy};
 
@@ -47,8 +42,8 @@ impl TableSource<'_> {
         catalog.table(&self.view.home, &self.used.name).filter(|table| table.cursors.contains_key(&self.view.key))
     }
 
-    fn gap(&self, catalog: &Catalog) -> Option<String> {
-        catalog.note(self.view, Note::Gap).map(String::from)
+    fn gap(&self, catalog: &Catalog) -> Option<Reason> {
+        catalog.gap(self.view)
     }
 }
 
@@ -77,7 +72,7 @@ impl Source for TableSource<'_> {
             return Ok(Pending { reason: Some(reason), ..Pending::default() });
         }
         let changes = tracker.pending_for(&self.view.id(), &table)?;
-        Ok(Pending { changes, reason: self.gap(&tracker.store), age: None })
+        Ok(Pending { changes, reason: self.gap(&tracker.store).as_ref().map(Reason::to_string), age: None })
     }
 
     fn behind_since(&self, tracker: &mut Tracker<Reading>) -> Result<Option<Time>> {
@@ -91,7 +86,7 @@ impl Source for TableSource<'_> {
             }
             CaptureKind::View => false,
         };
-        if !is_logged_as_written || self.gap(&tracker.store).is_some() {
+        if !is_logged_as_written || tracker.store.is_watched(table) || self.gap(&tracker.store).is_some() {
             return Ok(None);
         }
         let (log, cursor) = (table.delta_table(), table.cursors[&self.view.key]);
@@ -126,10 +121,11 @@ impl Source for TableSource<'_> {
         let cursor = table.cursors[&self.view.key];
         let (held, gap) = match self.gap(&tracker.store) {
             Some(gap) => (None, Some(gap)),
+            None if self.view.definition.without_state.is_some() => (None, None),
             None => match tracker.find_changes(&table, cursor)? {
                 Found::InMemory(rows) => (Some(rows), None),
                 Found::InLog => (None, None),
-                Found::Lost => (None, Some(format!("some changes of {} are not in its log", table.name))),
+                Found::Lost => (None, Some(Reason::Gap(format!("some changes of {} are not in its log", table.name)))),
             },
         };
         Ok(Changes {
@@ -137,7 +133,7 @@ impl Source for TableSource<'_> {
             held,
             count: table.last_batch - cursor,
             size: table.row_count,
-            reason: gap.map(Reason::Gap),
+            reason: gap,
             tracked: Some(table),
             ..outline
         })

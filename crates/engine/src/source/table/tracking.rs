@@ -66,7 +66,10 @@ impl Tracker<'_> {
                 stamp: 0,
             });
         };
-        let known = self.bring_up_to_date(&known)?;
+        let mut known = self.bring_up_to_date(&known)?;
+        if self.store.is_watched(&known) && !needs_more {
+            known = self.stop_watching(&known)?;
+        }
         if needs_more {
             self.reshape(&known, TrackedTable { columns, ..known.clone() }, None)?;
         }
@@ -178,11 +181,11 @@ impl Tracker<'_> {
             ))?;
         }
         [old, &new].iter().for_each(|table| self.known.forget(&table.id()));
-        let has_no_copy = self.store.has_no_copy(old);
+        let no_copy = self.store.property(&old.home, Property::NoCopyOf(&old.key)).map(String::from);
         let last_scan = self.store.property(&old.home, Property::ScanOf(&old.key)).map(String::from);
         self.store.remove_table(old)?;
         self.store.set_property(&new.home, Property::ScanOf(&new.key), last_scan.as_deref())?;
-        self.store.set_property(&new.home, Property::NoCopyOf(&new.key), has_no_copy.then_some("true"))?;
+        self.store.set_property(&new.home, Property::NoCopyOf(&new.key), no_copy.as_deref())?;
         self.store.add_table(new.clone()).map(|()| new)
     }
 
@@ -204,6 +207,6 @@ impl Tracker<'_> {
             let source = self.bring_up_to_date(&source)?;
             self.reshape(&source, TrackedTable { columns, ..source.clone() }, None)?;
         }
-        Ok(())
+        self.watch_if_enough(&source)
     }
 }

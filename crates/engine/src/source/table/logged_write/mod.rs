@@ -20,7 +20,7 @@ use super::changes::{column_list, difference, log, log_in_batch};
 use super::held::hold_or_log;
 use super::row_ids::{LAST_COMMITTED_ROW_ID, RUN_BITS, around_runs};
 use super::triggers::create;
-use crate::catalog::TrackedTable;
+use crate::catalog::{Id, TrackedTable};
 use crate::source::Tracker;
 
 /// A statement that writes tracked tables, each with its reach; `None` where triggers can capture the write.
@@ -115,6 +115,16 @@ impl Tracker<'_> {
     /// Runs the statement. An error has a position only if that is a place in `written.sql`.
     pub fn write<'s>(&mut self, written: &Written<'_, 's>) -> DbResult<Results<'s>> {
         let connection = self.connection;
+        if let [(table, Some(reach))] = written.tables.as_slice()
+            && written.may_skip_log
+            && self.store.is_watched(table)
+        {
+            let results = connection.as_user(|_| written.given.start(written.sql)?.finish())?;
+            return self
+                .count_write(table, reach, results.written()?)
+                .map_err(DbError::without_position)
+                .map(|()| results);
+        }
         for (table, reach) in &written.tables {
             self.suspend(table).map_err(DbError::without_position)?;
             if reach.is_none() {
@@ -148,6 +158,20 @@ impl Tracker<'_> {
         let results =
             results.map_err(|error| if statement == written.sql { error } else { error.without_position() })?;
         self.log_after(written, &owed).map_err(DbError::without_position).map(|()| results)
+    }
+
+    /// For a write of so many rows to a watched table.
+    fn count_write(&mut self, table: &TrackedTable, reach: &Reach, rows: u64) -> DbResult<()> {
+        let (changes, growth) = match reach {
+            Reach::Appends => (rows, rows as i64),
+            Reach::Filtered(filter) if filter.deletes => (rows, -(rows as i64)),
+            _ => (2 * rows, 0),
+        };
+        let logged = self.open_batch(&Id::default(), table)?;
+        match rows {
+            0 => Ok(()),
+            _ => self.close_logged(table, logged.changes + changes, logged.growth + growth),
+        }
     }
 
     /// Logs or saves what must be known before the statement runs, and may change that statement.

@@ -137,6 +137,12 @@ impl Layout {
         unlike
     }
 
+    /// At most how many rows differ from those of `before`, on either side.
+    pub fn rows_unlike(&self, before: &Self) -> u64 {
+        let rows = |chunk: &i64| [self, before].iter().filter_map(|own| Some(own.chunks.get(chunk)?.0)).max();
+        self.chunks_unlike(before).iter().filter_map(rows).sum()
+    }
+
     /// The first chunk of each stretch that is not among `unlike`. If its rows are as they were, the stretch has not
     /// moved, as it could in a table that was made anew in the same blocks.
     pub fn samples(&self, unlike: &BTreeSet<i64>) -> Vec<i64> {

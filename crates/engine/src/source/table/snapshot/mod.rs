@@ -8,6 +8,7 @@ mod copy;
 mod hash;
 mod layout;
 mod survey;
+mod watch;
 mod without_copy;
 
 pub use copy::{POSITION, copy_name, has_row_ids, hash_copy, renamed_columns};
@@ -52,6 +53,7 @@ impl Capture for BySnapshot {
 
     fn poll(&self, tracker: &mut Tracker, table: &TrackedTable) -> DbResult<Polled> {
         match tracker.store.has_no_copy(table) {
+            true if tracker.store.is_watched(table) => tracker.poll_watched(table),
             true => tracker.poll_without_copy(table),
             false => Survey::of(tracker.connection, tracker.file, table)?.log_changes(),
         }
@@ -62,7 +64,10 @@ impl Capture for BySnapshot {
             return Ok(*changes);
         }
         // The survey is not kept for a refresh to come, since any checkpoint may move rows.
-        let changes = Survey::of(tracker.connection, tracker.file, table)?.count_changes()?;
+        let changes = match tracker.store.is_watched(table) {
+            true => tracker.unclosed_of_watched(table)?,
+            false => Survey::of(tracker.connection, tracker.file, table)?.count_changes()?,
+        };
         if table.name.catalog.is_none() {
             let any_logged = format!("SELECT count(*) > 0 FROM {}", open_rows(table));
             match changes.is_none()

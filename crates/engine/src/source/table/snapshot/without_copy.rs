@@ -10,7 +10,7 @@ use compiler::threshold::Threshold;
 use db::{DbResult, Queryable};
 
 use super::BySnapshot;
-use crate::catalog::{Property, TrackedTable};
+use crate::catalog::{Property, Reason, TrackedTable};
 use crate::source::Tracker;
 use crate::source::table::batches::{Open, open_rows};
 use crate::source::table::capture::{Capture, Polled};
@@ -27,7 +27,8 @@ impl<Access> Tracker<'_, Access> {
 
     /// Why a table's views must be recomputed, if it needs a scan and has no copy.
     pub fn reason_change_is_unknown(&self, table: &TrackedTable) -> Option<String> {
-        (self.store.has_no_copy(table) && !self.is_all_logged(table)).then(|| cannot_compare(table))
+        (self.store.has_no_copy(table) && !self.store.is_watched(table) && !self.is_all_logged(table))
+            .then(|| cannot_compare(table))
     }
 }
 
@@ -37,10 +38,15 @@ impl Tracker<'_> {
         if !self.may_lose_change(table) || self.store.last_scan(table).is_some() {
             return self.retake_copy(table);
         }
+        self.drop_copy(table, "true")
+    }
+
+    /// `in_its_place` is what is kept of the table instead.
+    pub(super) fn drop_copy(&mut self, table: &TrackedTable, in_its_place: &str) -> DbResult<()> {
         for name in BySnapshot.own_tables(table) {
             self.connection.execute(&format!("DROP TABLE IF EXISTS {}", table.own_table(&name)))?;
         }
-        self.store.set_property(&table.home, Property::NoCopyOf(&table.key), Some("true"))
+        self.store.set_property(&table.home, Property::NoCopyOf(&table.key), Some(in_its_place))
     }
 
     /// No batch may be open.
@@ -52,22 +58,30 @@ impl Tracker<'_> {
     /// Takes the place of a scan.
     pub(super) fn poll_without_copy(&mut self, table: &TrackedTable) -> DbResult<Polled> {
         let started = Instant::now();
-        let present = self.lose_change(table, &cannot_compare(table))?;
+        let present = self.lose_change(table, &Reason::Gap(cannot_compare(table)))?;
         self.retake_copy(&present)?;
         Ok(Polled { open: Open::default(), has_written: true, duration: started.elapsed() })
     }
 
     /// Due after a write that was too large to log.
     pub(in super::super) fn skip_write(&mut self, table: &TrackedTable) -> DbResult<()> {
-        let reason = format!("a write changed too much of {} to be worth logging", table.name);
+        let reason = Reason::Flood(format!("a write changed too much of {} to be worth logging", table.name));
         let present = self.lose_change(table, &reason)?;
         self.known.forget(&table.id());
         self.known.note_polled(table.id());
         self.drop_or_retake_copy(&present)
     }
 
+    /// For a flood that a scan found, after which no reader will need the copy.
+    pub fn skip_flood(&mut self, table: &TrackedTable, reason: &Reason) -> DbResult<()> {
+        let present = self.lose_change(table, reason)?;
+        self.known.forget(&table.id());
+        self.known.note_polled(table.id());
+        self.drop_copy(&present, "true")
+    }
+
     /// Has the views recomputed, forgets the open batch, and gives the table as it is now.
-    fn lose_change(&mut self, table: &TrackedTable, reason: &str) -> DbResult<TrackedTable> {
+    fn lose_change(&mut self, table: &TrackedTable, reason: &Reason) -> DbResult<TrackedTable> {
         self.store.mark_readers_for_recompute(table, reason)?;
         self.held.forget_open(table);
         self.connection.execute(&format!("DELETE FROM {}", open_rows(table)))?;
