@@ -1,6 +1,7 @@
 //! Tests of the library and of the real binary, in one executable so that it links once.
 
 mod answers;
+mod bare;
 mod cascade;
 mod clock;
 mod commands;

@@ -264,6 +264,11 @@ impl Link {
         })
     }
 
+    /// [`Self::start`] without the optimizer.
+    pub(super) fn start_as_written(&self, statement: &Statement, parameters: &[Value]) -> DbResult<Results<'_>> {
+        self.without_optimizer(|| self.start(statement, parameters))
+    }
+
     /// [`Self::start`] with the plan of `statement`.
     pub(super) fn start_planned(
         &self,

@@ -39,6 +39,8 @@ struct Kept {
     // These two borrow the collections, and so go first.
     /// With the count of catalog changes at which it was made.
     plan: Option<(u64, Prepared<'static>)>,
+    /// The count of catalog changes at its last run.
+    ran_at: Option<u64>,
     statement: Statement<'static>,
     /// They are empty between runs.
     tables: Vec<(String, Collection<'static>)>,
@@ -148,7 +150,12 @@ impl Repeated<'_> {
                 // DuckDB would bind an outdated plan's statement again at every run, and never keep the result.
                 let changes = if self.planning == Planning::Once { connection.catalog_changes() } else { 0 };
                 let current = kept.plan.take().filter(|(made_at, _)| *made_at == changes).map(|(_, plan)| plan);
+                // Making a plan takes half as long as a run, so only a statement that has come twice gets one.
+                let has_come_before = kept.ran_at.replace(changes) == Some(changes);
                 connection.frames.withheld(|| {
+                    if !has_come_before {
+                        return connection.start_as_written(&kept.statement, parameters);
+                    }
                     let plan = current.map_or_else(|| connection.plan_as_written(&kept.statement), Ok)?;
                     connection.start_planned(&kept.statement, &kept.plan.insert((changes, plan)).1, parameters)
                 })?
@@ -168,7 +175,7 @@ impl Repeated<'_> {
         type Parts<'a> = (Statement<'a>, Vec<(String, Collection<'a>)>);
         // SAFETY: they borrow only from the connection, which drops its kept statements before its link.
         let (statement, tables) = unsafe { std::mem::transmute::<Parts<'_>, Parts<'static>>((statement, tables)) };
-        Ok(Kept { plan: None, statement, tables, last_use: 0 })
+        Ok(Kept { plan: None, ran_at: None, statement, tables, last_use: 0 })
     }
 }
 

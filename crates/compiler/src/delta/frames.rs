@@ -96,6 +96,9 @@ impl Builder<'_> {
             let is_within = Scalar::all([&start, &end].map(|end| end.covers(&end.affected, &side.order)));
             side.between(&ranges, [(&start, from), (&end, to)]).extend([(is_affected.clone(), is_within)])
         };
+        if frames.back.is_none() || frames.ahead.is_none() || !frames.running.is_empty() {
+            self.stop_if_reaching(stage, flagged(&state, &start.affected, &end.affected));
+        }
         let stored = match frames.running.is_empty() {
             true => flagged(&state, &start.affected, &end.affected),
             false => self.compute("stored rows within reach", flagged(&state, &start.read, &end.affected)).1,

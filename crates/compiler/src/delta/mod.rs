@@ -112,6 +112,7 @@ pub fn incremental(plan: &Plan, changed: &[Option<Profile>], options: Options) -
     builder.without_merge = options.without_merge;
     builder.has_unique_index = options.has_unique_index;
     builder.whole_partitions = options.whole_partitions;
+    builder.weighs_reach = options.may_stop && changed.iter().flatten().any(|own| own.changes > 0 && !own.has_one_sign);
     builder.instants = options.instants.unwrap_or(builder.instants);
     for stage in &plan.stages {
         builder.stage = stage.id;
@@ -246,6 +247,8 @@ struct Builder<'a> {
     without_merge: bool,
     has_unique_index: bool,
     whole_partitions: bool,
+    /// Whether the change may reach so much of a stage that counting that first is worth a statement.
+    weighs_reach: bool,
     instants: [Scalar; 2],
     ids: ColumnIds,
     steps: Vec<Step>,
@@ -265,6 +268,7 @@ impl<'a> Builder<'a> {
             without_merge: false,
             has_unique_index: false,
             whole_partitions: false,
+            weighs_reach: false,
             instants: [Scalar::now(), Scalar::now()],
             ids: plan.ids.clone(),
             steps: Vec::new(),

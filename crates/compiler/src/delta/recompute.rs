@@ -44,9 +44,22 @@ impl Builder<'_> {
         }
         let touched = self.without_cancelled(change);
         let touched = self.key_table("touched keys", touched, keys);
+        if !keys.is_empty() && matches!(stage.relation.core(), Relation::Window { .. }) {
+            self.stop_if_reaching(stage, touched.among(stage.scan()));
+        }
         let fresh = self.afresh(stage, keys, &touched);
         let (stored, row_id) = self.stored_with_id(stage);
         self.replace(stage, touched.among(stored), &row_id, fresh)
+    }
+
+    /// `reached` are the stored rows that the change is about to replace.
+    pub(super) fn stop_if_reaching(&mut self, stage: &Stage, reached: Relation) {
+        if self.weighs_reach {
+            let column = self.ids.fresh("reached", Type::BigInt);
+            let counted = self.group(reached, Vec::new(), vec![(column.clone(), AggregateCall::new("count_star", []))]);
+            let (count, _) = self.compute("how many rows the change reaches", counted);
+            self.steps.push(Step::StopIfReaching { stage: stage.id, count, column });
+        }
     }
 
     pub(super) fn without_cancelled(&mut self, change: Change) -> Relation {

@@ -20,8 +20,13 @@ fn kept(stage: &Stage, top_n: &TopN, ranked: Relation, last: Scalar) -> Relation
 impl Builder<'_> {
     pub(super) fn load_top_n(&self, stage: &Stage, top_n: &TopN) -> Relation {
         let mut ranked = self.present(stage.relation.core());
-        if let Relation::Window { calls, .. } = &mut ranked {
+        if let Relation::Window { input, partition, calls } = &mut ranked {
             calls.truncate(1);
+            // DuckDB then keeps only so many rows as it reads.
+            if partition.is_empty() {
+                let (order, limit) = (calls[0].1.order.clone(), Some(top_n.room().unsigned_abs()));
+                **input = Relation::Limit { input: Box::new(input.take()), order, limit, offset: 0 };
+            }
         }
         kept(stage, top_n, ranked, Scalar::bigint(top_n.room()))
     }

@@ -51,6 +51,10 @@ impl Reads {
                 self.0.entry(*temp).or_default();
                 return Some(step);
             }
+            Step::StopIfReaching { count, column, .. } => {
+                self.0.entry(*count).or_default().insert(column.id);
+                return Some(step);
+            }
             Step::RereadsEverything | Step::StopIfFlooded(_) => return Some(step),
         };
         *rows = prune(rows.take(), &needed);

@@ -44,6 +44,12 @@ pub enum Step {
     RereadsEverything,
     /// Ends the program if it has rewritten most of this stage, since the later ones are then quicker to build anew.
     StopIfFlooded(SharedId),
+    /// Ends the program before it writes a stage, if the number in `count` is much of that stage's rows.
+    StopIfReaching {
+        stage: SharedId,
+        count: TempId,
+        column: Column,
+    },
 }
 
 /// Writes rows to a stage: over the row with their id, or as new rows where they have none.

@@ -4,10 +4,14 @@ use std::collections::{HashMap, HashSet};
 
 use super::accumulator::Accumulators;
 use super::rewrite::is_connected;
+use super::top_n::MOST_ROWS;
 use super::{Accumulator, FirstRows, Frames, Merged, Rule, Stage, TopN};
 use crate::ir::{Column, ColumnIds, Relation, Scalar, SharedId, SortKey, Type};
+use crate::ir::{Comparison, WindowCall};
 
 struct Cutter {
+    /// Whether storing all the rows beneath a limit would cost much.
+    has_large_source: bool,
     ids: ColumnIds,
     stages: Vec<Stage>,
     /// The definitions that no stage has read yet, and whether each may be stored.
@@ -17,9 +21,23 @@ struct Cutter {
     recursive: HashSet<SharedId>,
 }
 
-pub fn cut(query: Relation, outputs: &[(String, Column)], ids: ColumnIds) -> (Vec<Stage>, ColumnIds) {
-    let mut cutter =
-        Cutter { ids, stages: Vec::new(), uncut: HashMap::new(), stage_of: HashMap::new(), recursive: HashSet::new() };
+/// When fewer than this are left of all rows' first ones, the whole input is read again.
+const LEAST_BUFFERED: i64 = 200;
+
+pub fn cut(
+    query: Relation,
+    outputs: &[(String, Column)],
+    ids: ColumnIds,
+    has_large_source: bool,
+) -> (Vec<Stage>, ColumnIds) {
+    let mut cutter = Cutter {
+        ids,
+        has_large_source,
+        stages: Vec::new(),
+        uncut: HashMap::new(),
+        stage_of: HashMap::new(),
+        recursive: HashSet::new(),
+    };
     let query = cutter.lift_definitions(query);
     let rows = cutter.cut(query);
     let is_last = |id: SharedId| cutter.stages.last().is_some_and(|stage| stage.id == id && stage.rule != Rule::Share);
@@ -235,9 +253,10 @@ impl Cutter {
     }
 
     fn top_n(&mut self, mut relation: Relation, keys: Vec<Column>, wanted: i64) -> Relation {
-        if keys.is_empty() {
+        if keys.is_empty() && !self.has_large_source {
             self.store_input(&mut relation, true);
         }
+        let wanted = if keys.is_empty() && self.has_large_source { wanted.max(LEAST_BUFFERED) } else { wanted };
         let Relation::Window { input, calls, .. } = relation.core() else { return relation };
         let (rank, is_last_kept) = (calls[0].0.clone(), self.ids.fresh("is_last_kept", Type::Boolean));
         let (mut finish, mut shown) =
@@ -249,6 +268,17 @@ impl Cutter {
     }
 
     fn top_k(&mut self, mut relation: Relation, place: (Column, Scalar)) -> Relation {
+        if let Relation::Limit { input, order, limit: Some(limit), offset } = relation.core_mut()
+            && let Ok(wanted @ 1..=MOST_ROWS) = i64::try_from(limit.saturating_add(*offset))
+            && self.has_large_source
+            && !order.is_empty()
+            && !self.is_stored(input)
+        {
+            let (rank, columns) = (self.ids.fresh("rank", Type::BigInt), input.columns());
+            let is_wanted = rank.scalar().compare(Comparison::LessOrEqual, Scalar::bigint(wanted));
+            let ranked = input.take().window(Vec::new(), vec![(rank, WindowCall::row_number(order.clone()))]);
+            **input = narrowed(self.top_n(ranked.filter([is_wanted]), Vec::new(), wanted), &columns);
+        }
         self.store_input(&mut relation, false);
         let outputs = relation.columns();
         let limit = relation.core_mut().take();

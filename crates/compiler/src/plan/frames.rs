@@ -91,7 +91,11 @@ impl Frames {
                 if offset.columns().is_empty() && !offset.any(&is_signed) && !self.order.value.ty().is_float() =>
             {
                 // Months and days differ in length, so adding one does not undo taking it away. Adding two does.
-                let times = if offset.ty().is_named("INTERVAL") { 2 } else { 1 };
+                let times = if offset.ty().is_named("INTERVAL") && !has_fixed_length(offset, &self.order.value.ty()) {
+                    2
+                } else {
+                    1
+                };
                 side.iter_mut().for_each(|reach| reach.offsets.extend(std::iter::repeat_n(offset.clone(), times)));
             }
             ("ROWS" | "GROUPS", Some(rows @ 0..)) => widen(side, Some(rows.unsigned_abs()), units == "GROUPS"),
@@ -99,6 +103,20 @@ impl Frames {
             _ => (self.back, self.ahead) = (None, None),
         }
     }
+}
+
+/// Whether an interval moves every value of a type equally far. A day in a time zone may have 23 hours.
+fn has_fixed_length(interval: &Scalar, ty: &Type) -> bool {
+    let units = ["week", "day", "hour", "minute", "second"];
+    let is_in_days = match interval {
+        Scalar::Call { function, .. } => units.iter().any(|unit| *function == format!("to_{unit}s")),
+        Scalar::Literal(Some(text), _) => text.split_whitespace().all(|word| {
+            !word.contains(char::is_alphabetic) || units.contains(&word.to_lowercase().trim_end_matches('s'))
+        }),
+        Scalar::Cast { value, .. } => has_fixed_length(value, ty),
+        _ => false,
+    };
+    is_in_days && (ty.is_named("DATE") || ty.is_named("TIMESTAMP"))
 }
 
 /// Whether a result is read only in `row_number() - rank()`, which depends on no row but its peers.

@@ -180,10 +180,10 @@ impl Plan {
         outputs: Vec<(String, Column)>,
         order: Vec<SortKey>,
         ids: ColumnIds,
-        primary_keys: &[Vec<String>],
+        (primary_keys, has_large_source): (&[Vec<String>], bool),
     ) -> Self {
         let key = unique::shortest_key(&relation, &outputs, primary_keys);
-        let (stages, ids) = cut::cut(relation, &outputs, ids);
+        let (stages, ids) = cut::cut(relation, &outputs, ids, has_large_source);
         Self { stages, outputs, constants: Constants::default(), order, key, ids }
     }
 
@@ -192,7 +192,13 @@ impl Plan {
         let mut ids = ColumnIds::default();
         let outputs: Vec<(String, Column)> =
             columns.into_iter().map(|(name, ty)| (name.clone(), ids.fresh(&name, ty))).collect();
-        Self::new(Relation::Scan { table: Table::Source(0), columns: outputs.clone() }, outputs, Vec::new(), ids, &[])
+        Self::new(
+            Relation::Scan { table: Table::Source(0), columns: outputs.clone() },
+            outputs,
+            Vec::new(),
+            ids,
+            (&[], false),
+        )
     }
 
     /// The same view as its bare query, which is the only source. `None` if that would not stay right between changes
@@ -214,7 +220,7 @@ impl Plan {
             return None;
         }
         let rows = Relation::Scan { table: Table::Source(0), columns };
-        let plan = Self::new(rows, self.outputs.clone(), Vec::new(), self.ids.clone(), &[]);
+        let plan = Self::new(rows, self.outputs.clone(), Vec::new(), self.ids.clone(), (&[], false));
         Some(Self { constants: self.constants.clone(), key: self.key.clone(), ..plan })
     }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::ir::{Column, Comparison, Relation, Scalar, SortKey};
 
 /// For more rows than this, a partition is no larger than its buffer would be.
-const MOST_ROWS: i64 = 10_000;
+pub(super) const MOST_ROWS: i64 = 10_000;
 
 /// A stage that shows each partition's first N rows. It stores up to 2N, so that one can move up when another goes.
 /// They are always the first of their partition, but deletes may leave fewer than there is room for.

@@ -73,7 +73,9 @@ pub fn statement(step: &Step, tables: Tables, row_ids: &[(String, String)]) -> O
             query(rows, &all_columns(rows), &[], tables)
         ),
         Step::Merge(merge) => self::merge(merge, tables, row_ids),
-        Step::Branch { .. } | Step::RereadsEverything | Step::StopIfFlooded(_) => return None,
+        Step::Branch { .. } | Step::RereadsEverything | Step::StopIfFlooded(_) | Step::StopIfReaching { .. } => {
+            return None;
+        }
     })
 }
 

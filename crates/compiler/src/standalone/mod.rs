@@ -314,7 +314,11 @@ impl Writer<'_> {
                 // The rules always follow a deletion with an insertion, and the two are one write.
                 Step::Delete { row_ids, .. } => removed = Some(row_ids),
                 Step::Insert { stage, columns, rows } => self.change(stage, &columns, removed.take(), rows),
-                Step::Merge(_) | Step::Branch { .. } | Step::RereadsEverything | Step::StopIfFlooded(_) => {}
+                Step::Merge(_)
+                | Step::Branch { .. }
+                | Step::RereadsEverything
+                | Step::StopIfFlooded(_)
+                | Step::StopIfReaching { .. } => {}
             }
         }
         self.log_change(program.change.map(|(_, rows)| rows));

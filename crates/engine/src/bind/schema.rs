@@ -175,6 +175,14 @@ impl Schema {
             .is_some_and(|all| all.iter().all(|routine| routine.definition.kind == "MACRO" && !routine.is_namesake))
     }
 
+    pub fn is_known_to_have_no_routines(&self) -> bool {
+        self.routines.listed.get().is_some_and(|all| all.is_empty())
+    }
+
+    pub fn note_no_routines(&mut self) {
+        self.routines.listed.get_or_init(Arc::default);
+    }
+
     pub fn take_routines_of(&mut self, other: Self) {
         self.routines = other.routines;
     }

@@ -128,6 +128,9 @@ pub struct Seal {
     pub checkpoint: u64,
     /// The keys of the tracked tables whose changes were all logged.
     pub tables: BTreeSet<String>,
+    /// Whether the database is known to have no macro and no type, which take long to list.
+    #[serde(default)]
+    pub has_no_routines: bool,
 }
 
 impl Seal {

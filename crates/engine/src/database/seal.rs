@@ -61,23 +61,24 @@ impl DatabaseFile {
             file: format!("{} {created} {modified}", found.ino()),
             checkpoint: first?.max(second?),
             tables: BTreeSet::new(),
+            has_no_routines: false,
         })
     }
 
-    /// The keys of the tracked tables that have no unlogged change, by a seal that still holds.
-    pub fn sealed_tables(&self, catalog: &Catalog, home: &str) -> BTreeSet<String> {
-        match (Seal::read(catalog, home), self.blank_seal(None)) {
-            (Some(stored), Some(now))
-                if (&stored.file, stored.checkpoint, self.logged_bytes()) == (&now.file, now.checkpoint, 0) =>
-            {
-                stored.tables
-            }
-            _ => BTreeSet::new(),
-        }
+    /// The stored seal, if it still holds.
+    pub fn unbroken_seal(&self, catalog: &Catalog, home: &str) -> Option<Seal> {
+        let (stored, now) = Seal::read(catalog, home).zip(self.blank_seal(None))?;
+        ((&stored.file, stored.checkpoint, self.logged_bytes()) == (&now.file, now.checkpoint, 0)).then_some(stored)
     }
 
     /// For the last connection, just before the database closes.
-    pub fn seal(&self, connection: &Connection, home: &str, tables: BTreeSet<String>) -> DbResult<()> {
+    pub fn seal(
+        &self,
+        connection: &Connection,
+        home: &str,
+        tables: BTreeSet<String>,
+        has_no_routines: bool,
+    ) -> DbResult<()> {
         // Whole microseconds, which is all that some file systems keep.
         let age = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let modified = SystemTime::UNIX_EPOCH + Duration::new(age.as_secs(), age.subsec_micros() * 1000);
@@ -85,7 +86,7 @@ impl DatabaseFile {
         connection.set("checkpoint_threshold", "0B")?;
         connection.set("auto_checkpoint_skip_wal_threshold", "0")?;
         connection.begin_or_commit("BEGIN")?;
-        Seal { checkpoint: now.checkpoint + 1, tables, ..now }.write(connection, home)?;
+        Seal { checkpoint: now.checkpoint + 1, tables, has_no_routines, ..now }.write(connection, home)?;
         connection.begin_or_commit("COMMIT")?;
         // Only the file's owner may do this. For others the seal does not hold, which costs a scan.
         self.file.set_modified(modified).ok();

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
 use compiler::sql::identifier;
-use db::{Connection, DbResult, Instance, Queryable, Scratch, SpareScratch};
+use db::{Connection, DbResult, Instance, Queryable, Scope, Scratch, SpareScratch};
 
 use super::checkpoints::UsedSpace;
 use super::confinement::Confinement;
@@ -18,7 +18,7 @@ use crate::catalog::{CaptureKind, Catalog, Id, TrackedTable, database_path, repl
 use crate::connector::{Connectors, ServerAddress};
 use crate::error::{Error, Notice, Result};
 use crate::settings;
-use crate::transaction::{Company, Snapshot, WriteLock, locked, with_stack};
+use crate::transaction::{Caller, Client, Company, Snapshot, TransactionState, WriteLock, locked, with_stack};
 use crate::upgrade::{UpgradedCopy, upgrade};
 
 /// A file's lock does not keep out its own process, so a second opening must share the first one's instance.
@@ -144,7 +144,11 @@ impl Database {
         let (opening, name): (String, String) = connection
             .as_user(|user| user.one("SELECT system.main.uuid()::VARCHAR, system.main.current_database()", &[]))?;
         let mut latest = Snapshot::default();
-        for key in file.iter().flat_map(|file| file.sealed_tables(&catalog, &name)) {
+        let seal = file.as_ref().and_then(|file| file.unbroken_seal(&catalog, &name));
+        if seal.as_ref().is_some_and(|seal| seal.has_no_routines) {
+            latest.caches.schema.note_no_routines();
+        }
+        for key in seal.into_iter().flat_map(|seal| seal.tables) {
             Arc::make_mut(&mut latest.caches.findings).tables.note_polled((name.clone(), key));
         }
         let shared = Shared {
@@ -243,6 +247,22 @@ impl Shared {
         self.file.as_ref().map_or(0, DatabaseFile::logged_bytes)
     }
 
+    /// Other clients may write the file once it is closed. Without a copy, that would have the views recomputed.
+    fn take_owed_copies(&self) -> Result<()> {
+        if self.read_only
+            || locked(&self.latest)
+                .catalog
+                .as_ref()
+                .is_some_and(|catalog| !catalog.tables.iter().any(|table| catalog.has_no_copy(table)))
+        {
+            return Ok(());
+        }
+        let (connection, mut state, mut client) =
+            (Connection::new(&self.instance)?, TransactionState::default(), Client::default());
+        Caller::new(Scope::plain(&connection), self, &mut state, &mut client)
+            .exclusively(|tx| tx.take_owed_copies(|_| true))
+    }
+
     /// Notes in the file which of its tables have no unlogged change, unless it says so already.
     fn seal(&self) -> DbResult<()> {
         let Some(file) = self.file.as_ref().filter(|_| !self.read_only) else { return Ok(()) };
@@ -254,11 +274,13 @@ impl Shared {
                 && latest.caches.findings.tables.is_polled(&table.id())
         };
         let tables: BTreeSet<String> = catalog.tables.iter().filter(is_sealed).map(|table| table.key.clone()).collect();
-        if tables == file.sealed_tables(&catalog, &self.name) {
+        let has_no_routines = latest.caches.schema.is_known_to_have_no_routines() && !catalog.views.is_empty();
+        let sealed = file.unbroken_seal(&catalog, &self.name);
+        if sealed.map_or(tables.is_empty() && !has_no_routines, |seal| seal.tables == tables) {
             return Ok(());
         }
         let Some(path) = database_path(&connection, &self.name)? else { return Ok(()) };
-        with_log(path.as_ref(), || file.seal(&connection, &self.name, tables))
+        with_log(path.as_ref(), || file.seal(&connection, &self.name, tables, has_no_routines))
     }
 }
 
@@ -270,6 +292,7 @@ impl Drop for Shared {
         }
         // Without a seal the tables are scanned. After a panic, what is known of them may be behind.
         if !std::thread::panicking() {
+            self.take_owed_copies().ok();
             self.seal().ok();
         }
     }

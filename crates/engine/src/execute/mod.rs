@@ -44,6 +44,8 @@ pub struct Work {
     pub grown: Vec<SharedId>,
     /// See [`Step::StopIfFlooded`].
     pub stopped_after: Option<SharedId>,
+    /// Whether it stopped before it wrote the view's rows, because the change reaches too many.
+    pub is_flooded: bool,
     /// How many rows the change that it reported adds, and how many it removes.
     pub reported: [u64; 2],
     /// The sources and columns in which it looked for a few keys by reading all rows.
@@ -133,7 +135,7 @@ impl<'a> Executor<'a> {
         on_change: impl FnOnce(&Scope, &str) -> DbResult<()>,
     ) -> DbResult<Work> {
         self.steps(program.steps)?;
-        if let Some((temp, rows)) = program.change.filter(|(temp, _)| !self.is_empty(*temp)) {
+        if let Some((temp, rows)) = program.change.filter(|(temp, _)| !self.is_empty(*temp) && !self.work.is_flooded) {
             self.work.reported = self.weights(temp)?;
             let (scope, query) = self.print(|tables| sql::query(&rows, columns, &[], tables));
             let keeping = self.reuse.as_ref().map_or(scope.keeping, |reuse| (Planning::Once, reuse.context));
@@ -195,7 +197,9 @@ impl<'a> Executor<'a> {
     }
 
     fn steps(&mut self, steps: Vec<Step>) -> DbResult<()> {
-        steps.into_iter().try_for_each(|step| if self.work.stopped_after.is_some() { Ok(()) } else { self.step(step) })
+        steps.into_iter().try_for_each(|step| {
+            if self.work.stopped_after.is_some() || self.work.is_flooded { Ok(()) } else { self.step(step) }
+        })
     }
 
     fn step(&mut self, mut step: Step) -> DbResult<()> {
@@ -213,6 +217,14 @@ impl<'a> Executor<'a> {
                 let written = self.written.get(stage).copied().unwrap_or(0);
                 self.work.stopped_after =
                     (written > FLOOD.get() && written * 3 > self.rows(Table::State(*stage))?).then_some(*stage);
+                return Ok(());
+            }
+            Step::StopIfReaching { stage, count, column } => {
+                let mut reached = 0;
+                if let Some(count) = self.temps.get(count) {
+                    count.each_value(&column.label(), |rows| reached = rows.unwrap_or(0).unsigned_abs())?;
+                }
+                self.work.is_flooded = reached > FLOOD.get() && reached * 4 > self.rows(Table::State(*stage))?;
                 return Ok(());
             }
             Step::Merge(merge) => ("write groups", merge.stage, Some(&mut merge.rows)),

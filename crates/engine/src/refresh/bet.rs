@@ -15,12 +15,16 @@ use crate::settings::with_settings;
 use crate::transaction::{AnyTransaction, ReadTransaction, WriteTransaction, Writer};
 use crate::view::{may_give_up_state, query_for_today};
 
-/// The other way must save this long at each refresh, and be this many times as quick.
-const NOTICEABLE_MS: f64 = 20.0;
+/// The other way must save this long at each refresh, and be this many times as quick. An unoptimised build takes far
+/// longer over its own steps than over a query.
+const NOTICEABLE_MS: f64 = if cfg!(debug_assertions) { 500.0 } else { 20.0 };
 const LEAST_SPEED_UP: f64 = 1.15;
 
 /// Over fewer rows, no one waits for a refresh.
-const FEW_ROWS: u64 = 1000;
+const FEW_ROWS: u64 = 5000;
+
+/// One slow refresh may be chance. It settles the matter only if it loses this long.
+const CLEAR_LOSS_MS: f64 = 5.0 * NOTICEABLE_MS;
 
 /// A query is hardly ever more times as quick as the build of its stages.
 const MOST_QUICKER_THAN_BUILD: f64 = 5.0;
@@ -53,9 +57,12 @@ pub fn may_all_give_up_state(tx: &mut ReadTransaction, table: &TrackedTable) -> 
 
 /// What to remember of a view's state, which so many changes have made useless.
 pub fn after_flood(tx: &mut ReadTransaction, view: &View, changes: &PendingChanges) -> Result<WithoutState> {
-    let as_flood = |input: Input| Input { changes: input.changes.max(input.rows / 2), ..input };
+    let is_known = changes.reason().is_none();
+    let as_flood =
+        |input: Input| if is_known { input } else { Input { changes: input.changes.max(input.rows / 2), ..input } };
     let inputs: Vec<Input> = changes.inputs().into_iter().map(as_flood).collect();
-    let (all_ms, fixed_ms) = (estimate(tx, view, &inputs)?.incremental_ms, fixed_ms(&*view.plan()?, &inputs));
+    let (all, fixed_ms) = (estimate(tx, view, &inputs)?, fixed_ms(&*view.plan()?, &inputs));
+    let all_ms = all.incremental_ms.max(2.0 * all.recompute_ms);
     let changes = inputs.iter().map(|input| input.changes).sum::<u64>().max(1);
     let ms_per_change = (all_ms - fixed_ms).max(0.0) / changes as f64;
     Ok(WithoutState { why: "a change reached too many of its rows".to_owned(), fixed_ms, ms_per_change })
@@ -78,7 +85,7 @@ pub fn after_slow_refresh(tx: &mut Writer, view: &View, changes: u64, refresh_ms
     }
     let inputs: Vec<Input> = tables.iter().map(|table| Input { changes: 1, rows: table.row_count }).collect();
     let compare_ms = if is_read { estimate(tx, view, &inputs)?.compare_ms } else { 0.0 };
-    let patience_ms = (refresh_ms - NOTICEABLE_MS) / LEAST_SPEED_UP - BOOKKEEPING_MS - compare_ms;
+    let patience_ms = (sure_ms - NOTICEABLE_MS) / LEAST_SPEED_UP - BOOKKEEPING_MS - compare_ms;
     if patience_ms < least_ms.max(1.0) {
         return Ok(None);
     }
@@ -86,7 +93,7 @@ pub fn after_slow_refresh(tx: &mut Writer, view: &View, changes: u64, refresh_ms
     tx.set_note(view, Note::QueryMillis, Some(&format!("{query_ms:.1} {rows}")))?;
     // How much of the time went with the number of changes is not known.
     let fixed_ms = fixed_ms(&*view.plan()?, &inputs).min(refresh_ms);
-    let fixed_ms = if changes * 1000 < rows || changes < FEW_ROWS { refresh_ms } else { fixed_ms };
+    let fixed_ms = if changes * 1000 < rows || changes < FEW_ROWS { sure_ms } else { fixed_ms };
     let why = format!("its query takes {query_ms:.0} ms, and a refresh from its changes took {refresh_ms:.0} ms");
     let ms_per_change = (refresh_ms - fixed_ms) / changes.max(1) as f64;
     Ok((query_ms < patience_ms).then_some(WithoutState { why, fixed_ms, ms_per_change }))
@@ -125,10 +132,10 @@ fn stake_ms(tx: &mut ReadTransaction, view: &View, query_ms: f64) -> Result<f64>
     Ok((load_ms(catalog, view) - query_ms).max(0.0) + copied * COPY_MS)
 }
 
-/// What the state would save over a refresh that takes `query_ms`, if that is noticeable.
+/// What the state would save over a refresh that takes `query_ms`, if it is clearly quicker.
 fn saving_ms(known: &WithoutState, changes: &PendingChanges, query_ms: f64) -> Option<f64> {
     let with_state_ms = known.fixed_ms + known.ms_per_change * changes.total() as f64;
-    (changes.reason().is_none() && is_noticeably_quicker(with_state_ms, query_ms)).then_some(query_ms - with_state_ms)
+    (changes.reason().is_none() && with_state_ms * LEAST_SPEED_UP < query_ms).then_some(query_ms - with_state_ms)
 }
 
 /// Whether the refreshes that its state would have spared a view have cost as much as building that.

@@ -18,7 +18,7 @@ const FEW_CHANGES: u64 = 20_000;
 
 /// A recompute for so few must save this long, and be this many times as quick.
 const LEAST_SAVING_MS: f64 = 1000.0;
-const LEAST_SPEED_UP: f64 = 3.0;
+const LEAST_SPEED_UP: f64 = 1.5;
 
 /// Comparing so few rows costs too little to go without their change.
 const FEW_ROWS: u64 = 50_000;

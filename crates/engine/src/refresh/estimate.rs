@@ -14,6 +14,8 @@ const FIXED_MS: f64 = 10.0;
 const STAGE_MS: f64 = 12.0;
 /// What each table in a term of a join takes to plan and to start.
 const JOINED_TABLE_MS: f64 = 2.0;
+/// The same for each column of each branch of a union, as where many `DISTINCT` aggregates come together.
+const UNITED_COLUMN_MS: f64 = 0.4;
 /// What a stored value takes at the least to write, and to compare with its old one.
 const WRITE_MS: f64 = 2e-5;
 const COMPARE_MS: f64 = 6e-5;
@@ -61,7 +63,12 @@ pub fn fixed_ms(plan: &Plan, inputs: &[Input]) -> f64 {
         _ => 0,
     };
     let tables: usize = plan.stages.iter().flat_map(|stage| stage.relation.operators()).map(joined).sum();
-    FIXED_MS + STAGE_MS * plan.stages.len() as f64 + JOINED_TABLE_MS * tables as f64
+    let united = |operator: &Relation| match operator {
+        Relation::Union { inputs, columns } => inputs.iter().filter(has_changed).count() * columns.len(),
+        _ => 0,
+    };
+    let columns: usize = plan.stages.iter().flat_map(|stage| stage.relation.operators()).map(united).sum();
+    FIXED_MS + STAGE_MS * plan.stages.len() as f64 + JOINED_TABLE_MS * tables as f64 + UNITED_COLUMN_MS * columns as f64
 }
 
 /// How many times as much a changed row costs a stage as a row of its recompute.

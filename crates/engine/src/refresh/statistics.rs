@@ -153,3 +153,13 @@ pub fn is_own_index(tx: &ReadTransaction, rows: &Relation, key: &Column, tables:
         is_narrow && sampled.get::<u64>(0).is_ok_and(|values| values * (size / SAMPLED_ROWS) > MANY_GROUPS)
     })
 }
+
+/// `table` is SQL, and may name no table at all.
+pub fn is_large_table(tx: &ReadTransaction, table: &str) -> bool {
+    const MANY_ROWS: Threshold = Threshold::of(400_000);
+    let count = format!("SELECT count(*) FROM (SELECT true FROM {table} LIMIT {})", MANY_ROWS.get());
+    tx.connection()
+        .describe(&count)
+        .and_then(|_| tx.connection().one::<u64>(&count, &[]))
+        .is_ok_and(|rows| rows >= MANY_ROWS.get())
+}

@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 use compiler::delta::Tried;
 use db::ErrorClass;
 
-use super::bet::{after_flood, after_slow_refresh, count_spared, is_state_due, needs_state};
-use super::cost::{Choice, Constraints, choose};
+use super::bet::{after_slow_refresh, is_state_due, needs_state};
+use super::cost::{Choice, Constraints, choose, is_large};
 use super::intake::take_in_for;
 use super::observers::{Observers, WaitingSinks};
 use super::pending_changes::PendingChanges;
 use super::report::{Method, Refreshed, Request};
 use super::scan::scan;
 use super::trial::fails_on;
-use super::ways::{recompute, recompute_without_state, work_from_changes};
+use super::ways::{recompute_or_give_up, recompute_without_state, work_from_changes};
 use crate::bind::Unsupported;
 use crate::catalog::{HistoryEntry, Note, Reason, TrackedTable, View, WithoutState};
 use crate::error::{Error, Result};
@@ -25,8 +25,8 @@ use crate::settings::{self, Mode};
 use crate::source;
 use crate::transaction::{AnyTransaction, ReadTransaction, TransactionStatus, WriteTransaction, Writer, conflict};
 use crate::view::{
-    Detail, Done, NewValues, audit, build_or_fall_back, fails_in_stages, may_give_up_state, mend_index, new_view,
-    recompile, refuse_cycle, refuse_if_displaced, without_state,
+    Detail, Done, NewValues, audit, build_or_fall_back, fails_in_stages, mend_index, new_view, recompile, refuse_cycle,
+    refuse_if_displaced, without_state,
 };
 
 /// The history is trimmed at the first refresh after opening, and then after this many.
@@ -261,22 +261,20 @@ fn apply_changes(
         }
         false => choose(tx, view, &changes.inputs(), constraints)?,
     };
-    let done = if choice == Choice::Incremental {
-        work_from_changes(tx, view, &changes, (request, *way == Way::Careful), observers)?
-    } else {
-        *way = Way::Recompute;
-        let is_flood = matches!(reason.get_or_insert(Reason::Cheaper), Reason::Cheaper | Reason::Flood(_));
-        let gives_up =
-            is_flood && request.mode == Mode::Auto && !tx.has_missed_commits() && may_give_up_state(tx, view)?;
-        let bare = gives_up.then(|| without_state(view, after_flood(tx, view, &changes)?)).transpose()?.flatten();
-        let skips_change = choice == Choice::RecomputeWithoutChange;
-        let done = match &bare {
-            Some(bare) => recompute_without_state(tx, [view, bare], &changes, skips_change, observers)?,
-            None => recompute(tx, view, &changes, (None, skips_change), observers)?,
-        };
-        count_spared(tx, [view, bare.as_ref().unwrap_or(view)], &changes, &done.work)?;
-        done
+    let worked = match choice {
+        Choice::Incremental => work_from_changes(tx, view, &changes, (request, *way == Way::Careful), observers)?,
+        _ => Err(observers),
     };
+    let done = worked.or_else(|observers| {
+        *way = Way::Recompute;
+        let skips_change = match choice {
+            Choice::Incremental => constraints.can_do_without && is_large(tx, view)?,
+            _ => choice == Choice::RecomputeWithoutChange,
+        };
+        let is_flood = matches!(reason.get_or_insert(Reason::Cheaper), Reason::Cheaper | Reason::Flood(_));
+        let may_give_up = is_flood && request.mode == Mode::Auto && !tx.has_missed_commits();
+        recompute_or_give_up(tx, view, &changes, (may_give_up, skips_change), observers)
+    })?;
     waiting.into_iter().try_for_each(|sinks| sinks.finish(tx, view))?;
     new_values.iter().try_for_each(|values| values.finish(tx, view))?;
     tx.set_note(view, Note::ConstantsOwed, None)?;

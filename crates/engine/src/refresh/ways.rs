@@ -4,6 +4,7 @@ use compiler::delta::{self, Options};
 use compiler::ir::SharedId;
 use compiler::threshold::Threshold;
 
+use super::bet::{after_flood, count_spared};
 use super::cluster::recluster;
 use super::cost::is_large;
 use super::observers::{Before, Observers, keep_rows_before, report_rows_since};
@@ -19,18 +20,19 @@ use crate::settings::Mode;
 use crate::sink::Change;
 use crate::source::Tick;
 use crate::transaction::WriteTransaction;
-use crate::view::{Diff, Done, load_state, note_index_change, store_without_state};
+use crate::view::{Diff, Done, load_state, may_give_up_state, note_index_change, store_without_state, without_state};
 
 /// Over smaller sources, recomputing a window's partitions is quicker than the statements that would avoid it.
 const LARGE_SOURCE: Threshold = Threshold::of(10_000);
 
+/// Gives `observers` back if the view is better recomputed after all. Its own rows are then as they were.
 pub fn work_from_changes(
     tx: &mut WriteTransaction,
     view: &View,
     changes: &PendingChanges,
     (request, careful): (Request, bool),
     mut observers: Observers,
-) -> Result<Done> {
+) -> Result<std::result::Result<Done, Observers>> {
     let (plan, goes_by_cost) = (view.plan()?, request.mode == Mode::Auto);
     note_index_change(tx, view)?;
     let is_small = changes.0.iter().all(|source| source.size < LARGE_SOURCE.get());
@@ -52,16 +54,22 @@ pub fn work_from_changes(
     let work = run_program(tx, view, changes, (program, &delta::change_columns(&plan)), |tx, scope, rows| {
         observers.hand_on(tx, view, &Change { scope, plan: &plan, rows })
     })?;
+    if work.is_flooded {
+        return Ok(Err(observers));
+    }
     recluster(tx, view, &work.grown)?;
     count_scans(tx, view, changes, &work.missed_copies)?;
     if work.stopped_after.is_none() {
-        return Ok(Done { diff: observers.finish(tx, view, work.reported)?, work });
+        return Ok(Ok(Done { diff: observers.finish(tx, view, work.reported)?, work }));
     }
     let skips_change = observers.can_do_without_change(view, &[]) && is_large(tx, view)?;
     let Done { work: rest, diff } = recompute(tx, view, changes, (work.stopped_after, skips_change), observers)?;
     let (rows_recomputed, rows_written) =
         (work.rows_recomputed + rest.rows_recomputed, work.rows_written + rest.rows_written);
-    Ok(Done { work: Work { rows_recomputed, rows_written, steps: [work.steps, rest.steps].concat(), ..work }, diff })
+    Ok(Ok(Done {
+        work: Work { rows_recomputed, rows_written, steps: [work.steps, rest.steps].concat(), ..work },
+        diff,
+    }))
 }
 
 /// Builds anew all the view's stages, or those `after` one. With `skips_change`, its change is not worked out.
@@ -83,7 +91,24 @@ pub fn recompute(
     Ok(Done { diff: report_recompute(tx, view, changes, (before, skips_change), observers)?, work })
 }
 
-/// The same for a view that gives up its state, and becomes `bare`.
+/// Recomputes a view: as its bare query from now on, if it `may_give_up` its state and nothing else needs that.
+pub fn recompute_or_give_up(
+    tx: &mut WriteTransaction,
+    view: &View,
+    changes: &PendingChanges,
+    (may_give_up, skips_change): (bool, bool),
+    observers: Observers,
+) -> Result<Done> {
+    let gives_up = may_give_up && may_give_up_state(tx, view)?;
+    let bare = gives_up.then(|| without_state(view, after_flood(tx, view, changes)?)).transpose()?.flatten();
+    let done = match &bare {
+        Some(bare) => recompute_without_state(tx, [view, bare], changes, skips_change, observers)?,
+        None => recompute(tx, view, changes, (None, skips_change), observers)?,
+    };
+    count_spared(tx, [view, bare.as_ref().unwrap_or(view)], changes, &done.work).map(|()| done)
+}
+
+/// Recomputes a view that gives up its state, and becomes `bare`.
 pub fn recompute_without_state(
     tx: &mut WriteTransaction,
     [view, bare]: [&View; 2],

@@ -93,7 +93,8 @@ pub trait Source {
 /// What sources work with, inside the caller's transaction.
 pub struct Tracker<'a, Access = Writing> {
     pub connection: &'a Connection,
-    /// That of the opened database.
+    /// The name of the opened database, and its file.
+    pub opened: &'a str,
     pub file: Option<&'a std::fs::File>,
     pub store: Store<'a, Access>,
     pub known: &'a mut Known,
@@ -107,8 +108,18 @@ pub struct Tracker<'a, Access = Writing> {
 
 impl<Access> Tracker<'_, Access> {
     pub fn reading(&mut self) -> Tracker<'_, Reading> {
-        let Self { connection, file, store, known, held, notices, instant, backlogs } = self;
-        Tracker { connection, file: *file, store: store.reading(), known, held, notices, instant: *instant, backlogs }
+        let Self { connection, opened, file, store, known, held, notices, instant, backlogs } = self;
+        Tracker {
+            connection,
+            opened,
+            file: *file,
+            store: store.reading(),
+            known,
+            held,
+            notices,
+            instant: *instant,
+            backlogs,
+        }
     }
 }
 

@@ -103,7 +103,7 @@ fn view_scripts(tx: &mut ReadTransaction, view: &View, plain: &PlainObjects) -> 
     };
     let create = create_statement(tx, view, &format!("{schema}{name}"), true)?;
     let mut scripts = vec![format!("{set}{create}{reset}")];
-    scripts.extend(Comments::of(tx.connection(), view)?.statements("MATERIALIZED VIEW", &name, &definition.columns));
+    scripts.extend(Comments::listed(tx, view)?.statements("MATERIALIZED VIEW", &name, &definition.columns));
     let mut store = tx.store()?;
     scripts.extend(store.user_indexes(view)?.iter().map(|index| index.statement(&name)));
     scripts.extend(store.schedule(view)?.paused.then(|| format!("PAUSE MATERIALIZED VIEW {name}")));

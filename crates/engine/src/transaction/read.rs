@@ -118,7 +118,17 @@ impl<'s> ReadTransaction<'_, 's> {
             (&mut state.snapshot, &mut **client);
         let store = Store::new(connection, loaded(catalog, connection, database)?, remote);
         let (known, file) = (&mut Arc::make_mut(&mut caches.findings).tables, database.file_in_use());
-        Ok(Tracker { connection, file, store, known, held, notices, instant: *instant, backlogs })
+        Ok(Tracker {
+            connection,
+            opened: &database.name,
+            file,
+            store,
+            known,
+            held,
+            notices,
+            instant: *instant,
+            backlogs,
+        })
     }
 
     pub fn caches(&mut self) -> &mut Caches {

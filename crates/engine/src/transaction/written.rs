@@ -32,6 +32,9 @@ impl Writer<'_, '_> {
 
         let logged = logged.filter(|_| !fires_trigger);
         let exact = logged.filter(|table| !self.may_share_rows(table, only_appends)).map(TrackedTable::id);
+        if !self.has_missed_commits() {
+            self.take_owed_copies(|table| is_written(table) && Some(table.id()) != exact)?;
+        }
         for id in
             self.catalog()?.tables.iter().filter(|table| is_written(table)).map(TrackedTable::id).collect::<Vec<Id>>()
         {
@@ -42,6 +45,18 @@ impl Writer<'_, '_> {
             self.count_write(&id, only_appends);
         }
         Ok(logged.is_some())
+    }
+
+    /// Due before the tables for which `is_wanted` holds may change unlogged.
+    pub fn take_owed_copies(&mut self, is_wanted: impl Fn(&TrackedTable) -> bool) -> Result<()> {
+        for table in self.tracker()?.tables_that_owe_a_copy(is_wanted) {
+            self.atomically(|tx| {
+                let mut tracker = tx.tracker()?;
+                let table = tracker.bring_up_to_date(&table)?;
+                Ok(tracker.retake_copy(&table)?)
+            })?;
+        }
+        Ok(())
     }
 
     /// For a view, or a tracked table, whose rows are about to change by anything but a write of the user's.

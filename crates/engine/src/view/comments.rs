@@ -20,6 +20,15 @@ impl Comments {
         Ok(Self(connection.all(query, &params![&view.home, &view.name.schema, &view.name.name])?))
     }
 
+    /// The same for one of many views, from a listing of all.
+    pub fn listed(tx: &mut ReadTransaction, view: &View) -> Result<Self> {
+        let connection = tx.connection();
+        let found = tx.schema().description(connection, &view.place())?;
+        let of_columns =
+            found.columns.iter().filter_map(|(name, _, comment)| Some((Some(name.clone()), comment.clone()?)));
+        Ok(Self(found.comment.iter().map(|comment| (None, comment.clone())).chain(of_columns).collect()))
+    }
+
     /// The statements that put them on a relation of some `kind`, whose name is SQL and which has these `columns`.
     pub fn statements(&self, kind: &str, name: &str, columns: &[String]) -> Vec<String> {
         let statement = |(column, text): &(Option<String>, String)| match column {

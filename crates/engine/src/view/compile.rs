@@ -16,7 +16,7 @@ use crate::bind::{
 };
 use crate::catalog::{Definition, Follow, SourceUse, View, database_type};
 use crate::error::{Error, Result};
-use crate::refresh::is_own_index;
+use crate::refresh::{is_large_table, is_own_index};
 use crate::settings::{self, result_settings};
 use crate::source::{self, primary_key};
 use crate::transaction::{AnyTransaction, ReadTransaction, locked, search_path_of};
@@ -401,7 +401,11 @@ fn plan_of_operators(tx: &mut ReadTransaction, definition: &Definition, binder: 
         let digest = is_kept.then(|| Digest::split_off(&mut bound.relation, source, &mut bound.ids)).flatten();
         sources.push((table, digest));
     }
-    let plan = Plan { constants, ..Plan::new(bound.relation, outputs, bound.order, bound.ids, &keys) };
+    let is_limit = |operator: &&Relation| matches!(operator, Relation::Limit { .. } | Relation::Window { .. });
+    let may_limit = !definition.stores_constants_in_rows && bound.relation.operators().iter().any(is_limit);
+    let has_large_source = may_limit && tables.iter().any(|table| is_large_table(tx, table));
+    let plan =
+        Plan { constants, ..Plan::new(bound.relation, outputs, bound.order, bound.ids, (&keys, has_large_source)) };
     Ok(plan.too_large().map_or(Ok((plan, label, sources)), |reason| Err(Unsupported(reason))))
 }
 

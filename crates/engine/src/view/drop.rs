@@ -1,5 +1,6 @@
 //! Drops views, with all that was kept for them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use compiler::syntax::Name;
@@ -50,21 +51,29 @@ pub fn drop_alone(tx: &mut WriteTransaction, view: &Arc<View>, reason: &str) -> 
 
 /// `views` are in dependency order, and include all their dependants.
 pub fn drop_views(tx: &mut WriteTransaction, views: &[Arc<View>]) -> Result<()> {
-    let mut left_behind = Vec::new();
-    for view in views.iter().rev() {
-        left_behind.extend(tx.catalog()?.followed_by(&view.id()));
+    let mut left_behind = BTreeMap::new();
+    tx.caches().forget_relations();
+    let is_plain_view = |view: &Arc<View>| Ok(matches!(tx.resolve(&Name(view.place().to_vec()))?, Some((_, false))));
+    let are_plain_views = views.iter().map(is_plain_view).collect::<Result<Vec<bool>>>()?;
+    for (view, is_plain_view) in views.iter().zip(are_plain_views).rev() {
+        let catalog = tx.catalog()?;
+        for table in
+            catalog.tables.iter().filter(|table| table.home == view.home && table.cursors.contains_key(&view.key))
+        {
+            left_behind.entry(table.id()).or_insert_with(|| table.clone());
+        }
         let mut store = tx.store()?;
         sink::of(&store, view).iter().try_for_each(|sink| sink.stop(&mut store, view))?;
         store.remote_source(&view.home, &view.name)?.map_or(Ok(()), |own| own.release(tx))?;
         demolish(tx, view)?;
-        tx.caches().forget_relations();
-        if let Some((_, false)) = tx.resolve(&Name(view.place().to_vec()))? {
-            tx.connection().execute(&format!("DROP VIEW {}", view.sql_name()))?;
+        if is_plain_view {
+            tx.connection().execute(&format!("DROP VIEW IF EXISTS {}", view.sql_name()))?;
         }
         tx.catalog()?.triggers_on(view).iter().try_for_each(|trigger| remove_trigger(tx, trigger))?;
         tx.store()?.remove_view(view)?;
     }
-    left_behind.iter().try_for_each(|source| shrink(tx, source))?;
+    tx.caches().forget_relations();
+    left_behind.values().try_for_each(|source| shrink(tx, source))?;
     tx.caches().forget_relations();
     Ok(())
 }

@@ -158,6 +158,7 @@ fn change_among_views<'s>(
         return results.and_then(|results| forget_schema(tx, sql, mentioned).map(|()| Changed::Ran(results)));
     }
     let has_views = !concerned.is_empty();
+    tx.take_owed_copies(is_named)?;
     let ran = tx.atomically(|tx| change_beneath(tx, sql, change, mentioned, concerned));
     tx.findings().audited.retain(|id| has_views || !named.contains(id));
     ran

@@ -91,7 +91,7 @@ impl View {
         let mut bound = Binder::new(&inputs, &Default::default()).unwrap().bind(QUERY).unwrap();
         let relation = rewrite(bound.relation, &bound.outputs, &bound.order, &mut bound.ids, &|_, _| false);
         let outputs = ["k", "total", "most"].map(String::from).into_iter().zip(bound.outputs).collect();
-        let plan = Plan::new(relation, outputs, bound.order, bound.ids, &[]);
+        let plan = Plan::new(relation, outputs, bound.order, bound.ids, (&[], false));
         Self {
             db,
             home,

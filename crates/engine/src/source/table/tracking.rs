@@ -53,18 +53,21 @@ impl Tracker<'_> {
             let capture = self.choose_for_new(home, name)?;
             let (home, key, cursors) =
                 (home.clone(), self.delta_name(home, name), BTreeMap::from([(reader.clone(), 0)]));
-            return self.start(TrackedTable {
-                home,
-                key,
-                name: name.clone(),
-                capture,
-                columns,
-                last_batch: 0,
-                row_count: 0,
-                checksum: None,
-                cursors,
-                stamp: 0,
-            });
+            return self.start(
+                TrackedTable {
+                    home,
+                    key,
+                    name: name.clone(),
+                    capture,
+                    columns,
+                    last_batch: 0,
+                    row_count: 0,
+                    checksum: None,
+                    cursors,
+                    stamp: 0,
+                },
+                false,
+            );
         };
         let mut known = self.bring_up_to_date(&known)?;
         if self.store.is_watched(&known) && !needs_more {
@@ -94,7 +97,8 @@ impl Tracker<'_> {
         Ok(())
     }
 
-    fn start(&mut self, source: TrackedTable) -> DbResult<()> {
+    /// With `owes_copy`, a snapshot copy is left for later.
+    fn start(&mut self, source: TrackedTable, owes_copy: bool) -> DbResult<()> {
         self.held.forget(&source);
         self.create_delta_table(&source)?;
         self.resume(&source)?;
@@ -104,7 +108,7 @@ impl Tracker<'_> {
             false => (self.connection.one(&format!("SELECT count(*) FROM {}", source.sql_name()), &[])?, None),
         };
         let source = TrackedTable { row_count, checksum, ..source };
-        kind.start(self, &source)?;
+        if owes_copy { self.owe_copy(&source) } else { kind.start(self, &source) }?;
         self.known.forget(&source.id());
         self.known.note_polled(source.id());
         self.store.add_table(source)
@@ -153,13 +157,14 @@ impl Tracker<'_> {
             old.delta_table()
         ))?;
         let last_scan = self.store.property(&old.home, Property::ScanOf(&old.key)).map(String::from);
+        let owes_copy = new.capture == old.capture && new.columns.len() > old.columns.len() && self.may_owe_copy(old);
         self.stop(old)?;
         self.store.set_property(
             &new.home,
             Property::ScanOf(&new.key),
             last_scan.filter(|_| new.capture == old.capture).as_deref(),
         )?;
-        self.start(new)?;
+        self.start(new, owes_copy)?;
         self.connection.execute(&format!("INSERT INTO {delta_table} BY NAME FROM {KEPT_CHANGES}"))?;
         self.connection.execute(&format!("DROP TABLE {KEPT_CHANGES}")).map(drop)
     }

@@ -10,10 +10,13 @@ use compiler::threshold::Threshold;
 use db::{DbResult, Queryable};
 
 use super::BySnapshot;
-use crate::catalog::{Property, Reason, TrackedTable};
+use crate::catalog::{CaptureKind, Property, Reason, TrackedTable};
 use crate::source::Tracker;
 use crate::source::table::batches::{Open, open_rows};
 use crate::source::table::capture::{Capture, Polled};
+
+/// Stands in the place of a copy that is still to be made.
+const OWED: &str = "owed";
 
 /// A smaller table is copied, or logged wholly, in a moment.
 const LARGE_TABLE: Threshold = Threshold::of(1_000_000);
@@ -23,6 +26,25 @@ impl<Access> Tracker<'_, Access> {
     pub(in super::super) fn may_lose_change(&self, table: &TrackedTable) -> bool {
         // A trigger's job must not run for a change that may not have happened.
         table.row_count >= LARGE_TABLE.get() && self.store.readers(table).len() == table.cursors.len()
+    }
+
+    /// Views tend to be created several at a time, and each may need more columns. So a wider copy of a large table waits
+    /// until the table may change unlogged: until such a write, or until the file is closed.
+    pub(in super::super) fn may_owe_copy(&self, table: &TrackedTable) -> bool {
+        let is_in_file = self.file.is_some() && table.home == self.opened && table.name.catalog.is_none();
+        table.capture == CaptureKind::Snapshot && is_in_file && self.may_lose_change(table)
+    }
+
+    /// Those for which `is_wanted` holds, and whose copy can still be made.
+    pub fn tables_that_owe_a_copy(&self, is_wanted: impl Fn(&TrackedTable) -> bool) -> Vec<TrackedTable> {
+        let owes =
+            |table: &&TrackedTable| self.store.property(&table.home, Property::NoCopyOf(&table.key)) == Some(OWED);
+        self.store
+            .tables
+            .iter()
+            .filter(|table| is_wanted(table) && owes(table) && self.is_all_logged(table))
+            .cloned()
+            .collect()
     }
 
     /// Why a table's views must be recomputed, if it needs a scan and has no copy.
@@ -47,6 +69,10 @@ impl Tracker<'_> {
             self.connection.execute(&format!("DROP TABLE IF EXISTS {}", table.own_table(&name)))?;
         }
         self.store.set_property(&table.home, Property::NoCopyOf(&table.key), Some(in_its_place))
+    }
+
+    pub(in super::super) fn owe_copy(&mut self, table: &TrackedTable) -> DbResult<()> {
+        self.store.set_property(&table.home, Property::NoCopyOf(&table.key), Some(OWED))
     }
 
     /// No batch may be open.
