@@ -116,11 +116,8 @@ fn whatever_needs_its_state_or_its_plan_gets_that() {
         let sandbox = flooded();
         run(&mut sandbox.open(), statement);
         outside(&sandbox, "UPDATE t SET n = 1000000 WHERE n = 1");
-        let mut session = sandbox.open();
-        assert!(
-            session.refresh_all().unwrap().iter().any(|own| own.method == Method::Incremental && own.view != "top"),
-            "{statement}"
-        );
+        let (mut session, refreshed) = (sandbox.open(), if view == "more" { "more" } else { "sums" });
+        assert!(session.refresh(refreshed).unwrap()[0].method == Method::Incremental, "{statement}");
         assert_equals_query(&mut session, view, query, statement);
     }
 }

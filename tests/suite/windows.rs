@@ -164,11 +164,44 @@ fn a_bounded_frame_is_evaluated_within_its_reach() {
         ("lag(x) OVER (PARTITION BY p ORDER BY n)", 2),
         ("lead(x, 3) OVER (ORDER BY n DESC)", 4),
         ("avg(x) OVER (ORDER BY n ROWS BETWEEN 5 PRECEDING AND 2 FOLLOWING)", 8),
-        ("sum(x) OVER (PARTITION BY p ORDER BY day RANGE INTERVAL 6 DAY PRECEDING)", 13),
+        ("sum(x) OVER (PARTITION BY p ORDER BY day RANGE INTERVAL 6 DAY PRECEDING)", 7),
     ] {
         let query = format!("SELECT n, {call} FROM t");
         let rows = recomputed(&mut series(&query), &query, "UPDATE t SET x = 100 WHERE n = 900");
         assert!((1..=most).contains(&rows), "{call}: {rows}");
+    }
+}
+
+#[test]
+fn calls_with_and_without_an_offset_share_their_rule_for_every_type_of_key() {
+    for (key, offset) in [
+        ("day", Some("INTERVAL 6 DAY")),
+        ("day", Some("INTERVAL 1 MONTH")),
+        ("day", Some("6")),
+        ("day::TIMESTAMP", Some("INTERVAL 6 DAY")),
+        ("day::TIMESTAMPTZ", Some("INTERVAL 6 DAY")),
+        ("n", Some("18")),
+        ("n::INT", Some("18::BIGINT")),
+        ("n::SMALLINT", Some("18")),
+        ("n::DECIMAL(9, 1)", Some("18.5")),
+        ("TIME '00:00' + to_seconds(n)", None),
+        ("n / 2", None),
+        ("lpad(n::VARCHAR, 5, '0')", None),
+        ("lpad(n::VARCHAR, 32, '0')::UUID", None),
+    ] {
+        let frame = offset.map_or("ROWS 6 PRECEDING".to_owned(), |offset| format!("RANGE {offset} PRECEDING"));
+        for beside in ["lag(x)", "max(x)"] {
+            let query = format!(
+                "SELECT n, sum(x) OVER (w {frame}) AS near, {beside} OVER w AS other FROM keyed WINDOW w AS (PARTITION BY p ORDER BY key)"
+            );
+            let mut session = series(&format!("SELECT p, n, x, {key} AS key FROM t"));
+            run(
+                &mut session,
+                &format!("CREATE TABLE keyed AS FROM v; CREATE OR REPLACE MATERIALIZED VIEW v AS {query}"),
+            );
+            let rows = recomputed(&mut session, &query, "UPDATE keyed SET x = 100 WHERE n = 29700");
+            assert!((1..=100).contains(&rows), "{key}, {frame}, {beside}: {rows}");
+        }
     }
 }
 

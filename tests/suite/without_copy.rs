@@ -10,10 +10,11 @@ const LOGGED: &str = "SELECT count(openivm_timestamp) FROM openivm_delta_t";
 const FLOOD: &str = "UPDATE t AS own SET n = own.n + 1 WHERE k % 2 = 0";
 const SO_MANY: &str = "to be worth logging";
 
+/// The index has the view keep its state through a flood.
 fn shop() -> Sandbox {
     Sandbox::with(&format!(
         "CREATE TABLE t AS SELECT k, k % 7 AS n, 0 AS unused FROM range(1100000) AS r(k);
-         CREATE MATERIALIZED VIEW v AS {QUERY}"
+         CREATE MATERIALIZED VIEW v AS {QUERY}; CREATE INDEX by_part ON v (part)"
     ))
 }
 
@@ -125,4 +126,19 @@ fn verify_does_not_vouch_for_rows_that_await_a_recompute() {
     assert_has(&verdict(), "ok");
     outside(&sandbox, "UPDATE openivm_data_v SET size = 0");
     assert_has(&verdict(), "not checked");
+}
+
+#[test]
+fn a_wider_copy_is_made_only_when_the_table_may_change_unlogged() {
+    let wider = "CREATE MATERIALIZED VIEW wider AS SELECT sum(unused) FROM t; DELETE FROM t WHERE k = 1";
+    for unlogged in [None, Some("PREPARE gone AS DELETE FROM t WHERE k = $1; EXECUTE gone(2)")] {
+        let sandbox = shop();
+        let mut session = sandbox.open();
+        follow(&mut session, wider, None);
+        assert_eq!(value(&mut session, COPIES), "0");
+        unlogged.into_iter().for_each(|write| follow(&mut session, write, None));
+        drop(session);
+        outside(&sandbox, "DELETE FROM t WHERE k = 3");
+        follow(&mut sandbox.open(), "SELECT 1", None);
+    }
 }

@@ -77,10 +77,14 @@ pub fn after_slow_refresh(tx: &mut Writer, view: &View, changes: u64, refresh_ms
     let is_alike = |[_, then]: &[f64; 2]| (then / 2.0..=then * 2.0).contains(&(rows as f64));
     let known = numbers(tx.catalog()?.note(view, Note::QueryMillis)).filter(is_alike).map(|[query_ms, _]| query_ms);
     let least_ms = known.unwrap_or(load_ms(tx.catalog()?, view) / MOST_QUICKER_THAN_BUILD);
-    if rows < FEW_ROWS
-        || !is_noticeably_quicker(least_ms * if known.is_some() { 1.3 } else { 1.0 }, refresh_ms)
-        || !may_give_up_state(tx, view)?
-    {
+    // A time that is known may be only how long the query was waited for.
+    let least_ms = if known.is_some() { 1.3 * least_ms } else { least_ms };
+    if rows < FEW_ROWS || !is_noticeably_quicker(least_ms, refresh_ms) {
+        return Ok(None);
+    }
+    let before = tx.store()?.past_refreshes(view, 2)?.get(1).map_or(0.0, |past| past.millis);
+    let sure_ms = before.min(refresh_ms).max(refresh_ms - (CLEAR_LOSS_MS - NOTICEABLE_MS));
+    if !is_noticeably_quicker(least_ms, sure_ms) || !may_give_up_state(tx, view)? {
         return Ok(None);
     }
     let inputs: Vec<Input> = tables.iter().map(|table| Input { changes: 1, rows: table.row_count }).collect();
