@@ -163,3 +163,28 @@ fn the_first_rows_of_a_large_table_are_picked_from_a_small_buffer() {
         assert_eq!(value(&mut session, "SELECT count(*) <= 400 FROM openivm_data_v"), "true");
     }
 }
+
+#[test]
+fn no_other_object_takes_the_place_of_a_source() {
+    for other in ["TEMP TABLE t", "TEMP VIEW t", "TABLE first.t"] {
+        let mut session = session(&format!(
+            "CREATE SCHEMA first; CREATE TABLE t AS SELECT i % 1000 AS k, i AS n FROM range(100000) AS r(i);
+             SET search_path = 'first,main'; CREATE MATERIALIZED VIEW main.sums AS {SUMS}; {FLOOD} REFRESH ALL;
+             {FLOOD} CREATE {other} AS SELECT 1 AS k, 1 AS n; REFRESH ALL"
+        ));
+        // A view that is built again reads what its query's names mean then, and follows that.
+        let source = if other.starts_with("TEMP") { "memory.main.t" } else { "first.t" };
+        run(&mut session, &format!("INSERT INTO {source} VALUES (2, 2); REFRESH ALL"));
+        assert_equals_query(&mut session, "sums", &SUMS.replace("FROM t", &format!("FROM {source}")), other);
+    }
+}
+
+#[test]
+fn a_view_without_state_is_read_in_its_order() {
+    let mut session = session(&format!(
+        "CREATE TABLE t AS SELECT i % 1000 AS k, i AS n FROM range(100000) AS r(i);
+         CREATE MATERIALIZED VIEW sums AS {SUMS} ORDER BY n DESC; {FLOOD} REFRESH ALL"
+    ));
+    assert_eq!(kept(&mut session), "0");
+    assert_has(&value(&mut session, "SELECT sql FROM duckdb_views() WHERE view_name = 'sums'"), "ORDER BY");
+}

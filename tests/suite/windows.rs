@@ -275,3 +275,12 @@ fn a_running_float_sum_that_cancels_is_added_up_as_the_query_does() {
         assert_equals_query(&mut session, "v", query, first);
     }
 }
+
+#[test]
+fn a_key_that_the_query_widens_stays_wide() {
+    let query = "SELECT n, sum(n) OVER (ORDER BY a::INT RANGE BETWEEN 5 PRECEDING AND 5 FOLLOWING) FROM t";
+    let mut session =
+        session(&format!("CREATE TABLE t AS SELECT 1 AS n, 1::TINYINT AS a; CREATE MATERIALIZED VIEW v AS {query}"));
+    recomputed(&mut session, query, "INSERT INTO t VALUES (2, 126), (3, -126)");
+    assert_eq!(value(&mut session, "SELECT full_refresh_reason FROM openivm_views"), "NULL");
+}

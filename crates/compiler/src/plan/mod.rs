@@ -33,6 +33,7 @@ pub use reuse::{Origin, origins};
 pub use rewrite::{prune, rewrite, rewrite_without_constants};
 pub use top_n::{FirstRows, TopN};
 
+use crate::ir::column_set;
 use crate::ir::{Column, ColumnIds, Relation, Scalar, SharedId, SortKey, Table, Type};
 
 /// Everything that a refresh needs to know. It is stored with the view, since binding again under another release
@@ -202,7 +203,7 @@ impl Plan {
     }
 
     /// The same view as its bare query, which is the only source. `None` if that would not stay right between changes
-    /// of its tables, or if no column of it is worth storing.
+    /// of its tables, or could not be read in its order, or if no column of it is worth storing.
     pub fn without_stages(&self) -> Option<Self> {
         let mut columns: Vec<(String, Column)> = Vec::new();
         for (name, column) in self.outputs.iter().filter(|(_, column)| !self.constants.has(column)) {
@@ -216,11 +217,16 @@ impl Plan {
                 && self.constants.values.iter().any(|(_, value)| value.any(&|own| own == part))
         };
         let mut in_stages = self.stages.iter().flat_map(|stage| stage.relation.operators()).flat_map(Relation::scalars);
-        if columns.is_empty() || !self.boundaries().is_empty() || in_stages.any(|value| value.any(&is_shared)) {
+        let stored = column_set(columns.iter().map(|(_, column)| column));
+        if columns.is_empty()
+            || !self.order.iter().all(|key| key.value.reads_only(&stored))
+            || !self.boundaries().is_empty()
+            || in_stages.any(|value| value.any(&is_shared))
+        {
             return None;
         }
         let rows = Relation::Scan { table: Table::Source(0), columns };
-        let plan = Self::new(rows, self.outputs.clone(), Vec::new(), self.ids.clone(), (&[], false));
+        let plan = Self::new(rows, self.outputs.clone(), self.order.clone(), self.ids.clone(), (&[], false));
         Some(Self { constants: self.constants.clone(), key: self.key.clone(), ..plan })
     }
 

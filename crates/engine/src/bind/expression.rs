@@ -240,7 +240,8 @@ fn without_cast_for_offset(key: Scalar, bounds: [&Bound; 2]) -> Scalar {
             _ => None,
         });
         let widens = |offset: &Type| match from.is_integer() {
-            true => offset == to && to.is_integer() && from.widens_to(to),
+            // DuckDB would fit a plain number to a narrower key.
+            true => offset == to && to.is_integer() && from.widens_to(to) && Type::BigInt.widens_to(to),
             false => from.is_named("DATE") && to.is_named("TIMESTAMP") && offset.is_named("INTERVAL"),
         };
         offsets.map(|offset| widens(&offset)).reduce(|all, next| all && next).unwrap_or(false)

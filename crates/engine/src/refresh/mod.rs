@@ -31,7 +31,6 @@ pub use program::{refresh_sql, run_program};
 pub use report::{Attempt, Method, Pace, RefreshOptions, Refreshed};
 pub use run::{refresh_all_or_fail, refresh_in_order, refresh_views_or_fail};
 pub use sorted::damaged_sorted_copy;
-pub use statistics::is_large_table;
-pub use statistics::is_own_index;
+pub use statistics::{is_large_table, is_own_index};
 pub use trial::{may_fail, may_refuse_rows};
 pub use view::{rebuild, refresh_one};

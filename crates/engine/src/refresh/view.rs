@@ -25,8 +25,8 @@ use crate::settings::{self, Mode};
 use crate::source;
 use crate::transaction::{AnyTransaction, ReadTransaction, TransactionStatus, WriteTransaction, Writer, conflict};
 use crate::view::{
-    Detail, Done, NewValues, audit, build_or_fall_back, fails_in_stages, mend_index, new_view, recompile, refuse_cycle,
-    refuse_if_displaced, without_state,
+    Detail, Done, NewValues, audit, build_or_fall_back, fails_in_stages, may_mean_otherwise, mend_index, new_view,
+    recompile, refuse_cycle, refuse_if_displaced, without_state,
 };
 
 /// The history is trimmed at the first refresh after opening, and then after this many.
@@ -97,8 +97,10 @@ fn reason_to_rebuild(tx: &mut Writer, view: &View, mode: Mode) -> Result<Option<
     if view.rebuild_reason.is_some() {
         return Ok(view.rebuild_reason.clone());
     }
-    let is_asked = mode == Mode::Incremental && view.definition.without_state.is_some();
-    if is_asked || (needs_state(tx.catalog()?, view) && !tx.in_transaction()) {
+    // The audit holds for all sessions, and so knows nothing of this one's temporary objects.
+    let is_unfit = view.definition.without_state.is_some()
+        && (mode == Mode::Incremental || (tx.client.has_temporary_objects && may_mean_otherwise(tx, view)?));
+    if is_unfit || (needs_state(tx.catalog()?, view) && !tx.in_transaction()) {
         return Ok(Some(Reason::StateIsDue));
     }
     match mend_index(tx, view) {

@@ -1,6 +1,7 @@
 //! Pairs the row that went with the row that came under the same key, which people see as an update.
 
 use compiler::delta::{MULTIPLICITY, change_column};
+use compiler::ir::Type;
 use compiler::plan::Plan;
 use compiler::sql::{identifier, list};
 
@@ -46,5 +47,12 @@ pub fn paired(plan: &Plan, change: &str, select: &str, rest: &str) -> String {
 pub fn row_order(plan: &Plan) -> String {
     let names = changed_names(plan);
     let keys = plan.key.iter().flatten().map(|position| &names[*position]);
-    list(keys.chain(&names), |name| format!("coalesce(new.{name}, old.{name})"))
+    // Sorting copies its keys several times, so a long text counts only by its start.
+    let is_text = |name: &String| {
+        names.iter().zip(&plan.outputs).any(|(own, (_, column))| own == name && column.ty == Type::Varchar)
+    };
+    list(keys.chain(&names), |name| match is_text(name) {
+        true => format!("left(coalesce(new.{name}, old.{name}), 200)"),
+        false => format!("coalesce(new.{name}, old.{name})"),
+    })
 }

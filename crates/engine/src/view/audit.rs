@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use db::{Author, Connection, library_version};
 
-use super::bare::table_with_other_columns;
+use super::bare::may_mean_otherwise;
 use super::compile::{query_for_today, recompile};
 use super::constants::lost_constant;
 use super::inputs::inputs_of;
@@ -225,8 +225,8 @@ fn damage(tx: &mut ReadTransaction, view: &View) -> Result<Option<String>> {
     {
         return Ok(Some(format!("the changes of {lost} were not captured")));
     }
-    if let Some(table) = definition.without_state.as_ref().and_then(|_| table_with_other_columns(tx, view)) {
-        return Ok(Some(format!("the columns of {table} changed")));
+    if definition.without_state.is_some() && may_mean_otherwise(tx, view)? {
+        return Ok(Some("the objects that its query names have changed".to_owned()));
     }
     lost_constant(tx, view)
 }

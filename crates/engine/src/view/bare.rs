@@ -4,8 +4,8 @@ use compiler::syntax::Occasion;
 use db::Author;
 
 use super::comments::publish;
-use super::compile::new_view;
-use crate::bind::columns_of;
+use super::compile::{new_view, query_for_today};
+use super::inputs::inputs_of;
 use crate::catalog::{Definition, Follow, Note, View, WithoutState};
 use crate::error::Result;
 use crate::sink;
@@ -23,16 +23,15 @@ pub fn may_give_up_state(tx: &mut ReadTransaction, view: &View) -> Result<bool> 
         && catalog.occasion(view) != Some(Occasion::Commit)
         && catalog.note(view, Note::UserIndexes).is_none()
         && sink::of(catalog, view).is_empty();
-    Ok(is_plain && view.plan()?.without_stages().is_some() && table_with_other_columns(tx, view).is_none())
+    Ok(is_plain && view.plan()?.without_stages().is_some() && !may_mean_otherwise(tx, view)?)
 }
 
-/// A new column could widen a `*` in the query's text.
-pub(super) fn table_with_other_columns(tx: &ReadTransaction, view: &View) -> Option<String> {
-    let tables = view.definition.inputs.tables.iter();
-    let mut read = tables.filter(|table| view.definition.sources.iter().any(|used| used.name.is(&table.name)));
-    let changed = read
-        .find(|table| !columns_of(tx.connection(), &table.name.sql(&view.home)).is_ok_and(|now| now == table.columns));
-    changed.map(|table| table.name.to_string())
+/// Whether the query's text may mean something else than when it was bound: a new column can widen a `*`, and a new or
+/// temporary object can take a name.
+pub fn may_mean_otherwise(tx: &mut ReadTransaction, view: &View) -> Result<bool> {
+    let recorded = &view.definition.inputs;
+    let present = inputs_of(tx, &view.home, &query_for_today(view), true, Some(recorded))?;
+    Ok((&present.tables, &present.definitions) != (&recorded.tables, &recorded.definitions))
 }
 
 /// The view as its bare query. It is not stored yet.

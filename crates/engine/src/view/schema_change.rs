@@ -17,7 +17,7 @@ use super::drop::{drop_alone, drop_views};
 use super::graph::{in_order, with_dependants};
 use super::rename::{follow_column_rename, follow_table_rename};
 use crate::bind::ObjectName;
-use crate::catalog::{CaptureKind, Id, Property, Reason, TrackedTable, View};
+use crate::catalog::{CaptureKind, Follow, Id, Property, SourceUse, TrackedTable, View};
 use crate::connector::releasing_sources;
 use crate::error::{Error, Result};
 use crate::refresh::check_sinks;
@@ -317,7 +317,18 @@ pub(super) fn is_broken(tx: &mut Writer, view: &Arc<View>) -> Result<Option<Stri
             return Ok(None);
         }
     }
-    Ok(view.rebuild_reason.as_ref().map(Reason::to_string).filter(|_| recompile(tx, &view, None).is_err()))
+    let Some(reason) = &view.rebuild_reason else { return Ok(None) };
+    // Binding it again takes long, and a table may have a thousand views.
+    let connection = tx.connection();
+    let named = mentioned_names(&view.definition.query);
+    let is_named =
+        |used: &&SourceUse| used.follow == Follow::Capture && named.contains(&used.name.name.to_ascii_lowercase());
+    for used in view.definition.sources.iter().filter(is_named).filter(|used| used.name.catalog.is_none()) {
+        if tx.schema().named(connection, &used.name.name)?.is_empty() {
+            return Ok(Some(reason.to_string()));
+        }
+    }
+    Ok(recompile(tx, &view, None).is_err().then(|| reason.to_string()))
 }
 
 pub(super) fn refusal(tx: &mut ReadTransaction, verb: &str, broken: &[(Arc<View>, String)]) -> Error {
