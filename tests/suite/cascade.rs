@@ -109,9 +109,11 @@ fn no_change_is_worked_out_for_views_that_all_recompute() {
         let sandbox = restated();
         assert_eq!(refresh_all(&sandbox, &["--mode", mode]).matches("refreshed  full").count(), 3);
         let mut session = sandbox.open();
-        assert_eq!(value(&mut session, "SELECT sum(last_batch) FROM openivm_internal.openivm_sources"), "0", "{mode}");
+        // The sizes that the readers were told are those of whole views, and no row was compared to find them.
+        let told = "SELECT list(DISTINCT last_batch) FROM openivm_internal.openivm_sources WHERE capture = 'view'";
+        assert_eq!(value(&mut session, told), "[150000]", "{mode}");
         assert_all_equal(&mut session, &LARGE, mode);
-        run(&mut session, "DELETE FROM t WHERE k = 7");
+        run(&mut session, "SET openivm_refresh_mode = 'incremental'; REFRESH ALL; DELETE FROM t WHERE k = 7");
         assert!(session.refresh("latest").unwrap().iter().all(|refreshed| refreshed.method == Method::Incremental));
         assert_all_equal(&mut session, &LARGE, mode);
     }
@@ -146,7 +148,7 @@ fn a_view_that_is_left_out_gets_the_change_and_one_that_fails_stays_stale() {
 #[test]
 fn rows_that_only_moved_are_no_reason_to_recompute() {
     let sandbox = restated();
-    refresh_all(&sandbox, &[]);
+    refresh_all(&sandbox, &["--mode", "full"]);
     plain_duckdb(&sandbox.path("shop.db"))
         .execute_batch("CREATE OR REPLACE TABLE t AS FROM t WHERE k > 0 ORDER BY hash(k)")
         .unwrap();

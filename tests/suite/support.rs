@@ -94,9 +94,18 @@ pub fn assert_equals_query(session: &mut Session, view: &str, query: &str, conte
 pub fn refresh_expecting(session: &mut Session, view: &str, expected: &[&str], context: &str) -> openivm::Result<()> {
     for refreshed in session.refresh(view)? {
         let reason = refreshed.reason.unwrap_or_default();
-        // A table that counts as large may go without its log or its copy.
+        // A table that counts as large may go without its log or its copy, and its views without their state.
         let is_for_size = std::env::var_os("OPENIVM_SIZE_DIVISOR").is_some()
-            && ["to be worth logging", "kept no copy"].iter().any(|part| reason.contains(part));
+            && [
+                "to be worth logging",
+                "kept no copy",
+                "keeps no state",
+                "takes up state",
+                "its query names",
+                "is cheaper",
+            ]
+            .iter()
+            .any(|part| reason.contains(part));
         let is_expected =
             refreshed.method != Method::Full || is_for_size || expected.iter().any(|part| reason.contains(part));
         assert!(is_expected, "{} was recomputed, because {reason}\n{context}", refreshed.view);

@@ -263,7 +263,9 @@ mod tests {
         let padding = " ".repeat(MOST_TEXT / 10);
         for n in 0..30 {
             run("SELECT 'often'");
-            run(&format!("SELECT {n}{padding}"));
+            // The second run makes a plan.
+            let rare = format!("SELECT {n}{padding}");
+            assert_eq!(run(&rare), run(&rare));
         }
         let kept = db.kept.borrow();
         assert!(kept.text <= MOST_TEXT && kept.by_text.keys().any(|(.., sql)| sql.contains("often")));

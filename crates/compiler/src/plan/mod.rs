@@ -331,9 +331,10 @@ impl Plan {
 
     /// Whether the sources are read only by stages that, when they recompute, do so wholly.
     pub fn sources_feed_only_whole_stages(&self) -> bool {
-        self.stages
-            .iter()
-            .filter(|stage| stage.reads_source())
-            .all(|stage| stage.always_recomputes() || matches!(stage.rule, Rule::Recurse { .. }))
+        self.stages.iter().filter(|stage| stage.reads_source()).all(|stage| match &stage.rule {
+            Rule::Recurse { .. } => true,
+            Rule::TopN(top_n) => top_n.keys.is_empty(),
+            _ => stage.always_recomputes(),
+        })
     }
 }

@@ -240,6 +240,7 @@ fn without_cast_for_offset(key: Scalar, bounds: [&Bound; 2]) -> Scalar {
             _ => None,
         });
         let widens = |offset: &Type| match from.is_integer() {
+            _ if matches!((from, to), (Type::Decimal(..), Type::Decimal(..))) => offset == to && from.widens_to(to),
             // DuckDB would fit a plain number to a narrower key.
             true => offset == to && to.is_integer() && from.widens_to(to) && Type::BigInt.widens_to(to),
             false => from.is_named("DATE") && to.is_named("TIMESTAMP") && offset.is_named("INTERVAL"),
