@@ -246,3 +246,19 @@ fn a_wide_join_goes_in_steps() {
     let chain: String = (1..12).map(|n| format!(" JOIN b AS b{n} ON b{n}.k = a.k + {}", n % 2 * 2)).collect();
     check(&format!("SELECT a.v, b1.w FROM a{chain} WHERE b2.w <= b11.w + 9 AND b7.w >= 0"), UNMATCH, [0, 10]);
 }
+
+#[test]
+fn a_group_by_a_period_is_recomputed_from_all_its_rows() {
+    for period in ["date_trunc('month', at_time)", "at_time::DATE", "date_trunc('week', at_time::DATE)::DATE"] {
+        let query = format!("SELECT k, {period} AS period, median(n) AS middle FROM t GROUP BY ALL");
+        let mut session = session(&format!(
+            "CREATE TABLE t AS SELECT n % 3 AS k, TIMESTAMP '2020-01-01' + to_minutes(n) AS at_time, n FROM range(210000) AS r(n);
+             CREATE MATERIALIZED VIEW v AS {query}"
+        ));
+        for time in ["'2020-05-20 13:00'", "NULL", "'-infinity'", "'2020-02-01'"] {
+            run(&mut session, &format!("INSERT INTO t VALUES (1, {time}, -1), (2, '2020-05-02 09:00', -1)"));
+            refresh_expecting(&mut session, "v", &[], time).unwrap();
+            assert_equals_query(&mut session, "v", &query, time);
+        }
+    }
+}

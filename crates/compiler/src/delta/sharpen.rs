@@ -120,6 +120,33 @@ fn by_few_keys<F: Facts>(
         .and_then(|own| Some(sorted::rows_near(facts.sorted_copy(*source, name(own))?, columns, probe.by, &own.key))))
 }
 
+/// For each key that is the day, the month or the like of a time: that the time is not before the first wanted one.
+fn since_first_period<F: Facts>(probe: &Probe, facts: &mut F) -> Result<Vec<Scalar>, F::Error> {
+    const PERIODS: [&str; 8] = ["year", "quarter", "month", "week", "day", "hour", "minute", "second"];
+    fn rounded_down(value: &Scalar) -> Option<&Column> {
+        let time = match value {
+            Scalar::Column(time) => Some(time),
+            Scalar::Cast { value, .. } => rounded_down(value),
+            Scalar::Call { function, arguments, .. } if function == "date_trunc" => match arguments.as_slice() {
+                [Scalar::Literal(Some(period), _), time] if PERIODS.contains(&period.as_str()) => rounded_down(time),
+                _ => None,
+            },
+            _ => None,
+        };
+        time.filter(|_| value.ty().is_named("DATE") || value.ty().is_named("TIMESTAMP"))
+    }
+    let mut conditions = Vec::new();
+    for key in probe.keys.iter().filter(|key| key.null_free && key.value.as_column().is_none()) {
+        let Some(time) = rounded_down(&key.value).filter(|_| key.value.ty() == key.among.ty) else { continue };
+        let first =
+            facts.extent(probe.by, &key.among)?.bounds.and_then(|(first, _)| value_at(first, &key.among.ty, false));
+        // As a date it is rounded down too.
+        let first = first.map(|first| facts.parameter(first, &key.among.ty).cast(time.ty.clone()));
+        conditions.extend(first.map(|first| time.scalar().compare(Comparison::GreaterOrEqual, first)));
+    }
+    Ok(conditions)
+}
+
 pub fn sharpened<F: Facts>(mut probe: Probe, facts: &mut F) -> Result<Relation, F::Error> {
     let made = |probe: Probe| Relation::Probe(Box::new(probe));
     let (wanted, rows) = match &probe.input {
@@ -137,6 +164,8 @@ pub fn sharpened<F: Facts>(mut probe: Probe, facts: &mut F) -> Result<Relation, 
     if let Some(near) = by_few_keys(&probe, &mut candidates, facts)? {
         return Ok(made(Probe { input: near, ..probe }));
     }
+    let since = since_first_period(&probe, facts)?;
+    probe.input = probe.input.filter(since);
     // One range costs nothing where it rules out no row group. Several are tested row by row.
     let ranges = |is_worth_several: &dyn Fn(&Candidate) -> bool| -> Vec<Scalar> {
         let test = |own: &Candidate| {
