@@ -118,7 +118,8 @@ fn prepare(rows: &mut Relation, wanted: &mut Option<usize>, has_added: &dyn Fn(u
         .into_iter()
         .filter(|value| value.can_fail() && !value.columns().is_empty())
         .for_each(|value| *value = tried(value));
-    rows.inputs_mut().into_iter().fold(false, |found, input| prepare(input, wanted, has_added) || found)
+    let found: Vec<bool> = rows.inputs_mut().into_iter().map(|input| prepare(input, wanted, has_added)).collect();
+    found.contains(&true)
 }
 
 /// Relations that have rows if an expression fails. They read [`Table::Pending`] as the rows that a source has gained,

@@ -10,7 +10,7 @@
 use super::accumulate::MOST_ERROR;
 use super::recompute::{KeyTable, Keys};
 use super::{Builder, Change, core_input, probe, same_keys};
-use crate::ir::{AggregateCall, Column, Comparison, JoinKind, Relation, Scalar, SortKey, Type, WindowCall};
+use crate::ir::{AggregateCall, Bound, Column, Comparison, JoinKind, Relation, Scalar, SortKey, Type, WindowCall};
 use crate::plan::{Frames, Reach, Stage, place_in};
 
 /// One end of the three ranges.
@@ -124,6 +124,15 @@ impl Builder<'_> {
             doubts.extend((call.call.function == "sum" && result.ty.is_float()).then(|| cancels(&carry, column)));
             carried.push((carry, from_stored));
             results.push((result, value));
+        }
+        // The rows that are only read need no frame of their own. Other engines take only constant offsets.
+        let ranged =
+            calls.iter_mut().filter_map(|(_, call)| call.frame.as_mut()).filter(|(units, ..)| units == "RANGE");
+        for bound in ranged.flat_map(|(_, start, end)| [start, end]).filter(|_| !self.careful) {
+            if let Bound::Preceding(offset) | Bound::Following(offset) = bound {
+                let none = Scalar::call("-", [offset.clone(), offset.clone()], offset.ty()).cast(offset.ty());
+                *offset = is_affected.scalar().choose(offset.clone(), none);
+            }
         }
         let mut evaluated = flagged(&input, &start.read, &end.read).window(partition.clone(), calls);
         if !carried.is_empty() {

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use compiler::ir::Relation;
+use compiler::plan::Plan;
 use compiler::syntax::Occasion;
 use db::Scope;
 
@@ -24,10 +26,7 @@ const LEAST_SPEED_UP: f64 = 1.15;
 const FEW_ROWS: u64 = 5000;
 
 /// One slow refresh may be chance. It settles the matter only if it loses this long.
-const CLEAR_LOSS_MS: f64 = 5.0 * NOTICEABLE_MS;
-
-/// A query is hardly ever more times as quick as the build of its stages.
-const MOST_QUICKER_THAN_BUILD: f64 = 5.0;
+const CLEAR_LOSS_MS: f64 = 2.5 * NOTICEABLE_MS;
 
 /// What a refresh takes besides its query, and what a value takes to store, and to copy with its hash.
 const BOOKKEEPING_MS: f64 = 4.0;
@@ -44,6 +43,15 @@ fn numbers(text: Option<&str>) -> Option<[f64; 2]> {
 
 fn is_noticeably_quicker(quick_ms: f64, slow_ms: f64) -> bool {
     quick_ms * LEAST_SPEED_UP + NOTICEABLE_MS < slow_ms
+}
+
+/// How many times as quick as the build of a plan's stages its query can be. Beneath a join, a stage holds many rows
+/// that DuckDB's own plan never computes.
+fn most_times_quicker(plan: &Plan) -> f64 {
+    let is_join = |operator: &&Relation| matches!(operator, Relation::InnerJoin { .. } | Relation::Join(_));
+    let joins = plan.stages.iter().flat_map(|stage| stage.relation.operators()).filter(is_join);
+    let joins_stage = joins.flat_map(Relation::operators).any(|input| matches!(input, Relation::Get { .. }));
+    if joins_stage { 25.0 } else { 1.0 + plan.stages.len() as f64 / 2.0 }
 }
 
 pub fn may_all_give_up_state(tx: &mut ReadTransaction, table: &TrackedTable) -> Result<bool> {
@@ -76,9 +84,8 @@ pub fn after_slow_refresh(tx: &mut Writer, view: &View, changes: u64, refresh_ms
     let is_read = tx.catalog()?.table(&view.home, &view.name).is_some();
     let is_alike = |[_, then]: &[f64; 2]| (then / 2.0..=then * 2.0).contains(&(rows as f64));
     let known = numbers(tx.catalog()?.note(view, Note::QueryMillis)).filter(is_alike).map(|[query_ms, _]| query_ms);
-    let least_ms = known.unwrap_or(load_ms(tx.catalog()?, view) / MOST_QUICKER_THAN_BUILD);
-    // A time that is known may be only how long the query was waited for.
-    let least_ms = if known.is_some() { 1.3 * least_ms } else { least_ms };
+    // Noise alone should not have the query tried again.
+    let least_ms = known.map_or(load_ms(tx.catalog()?, view) / most_times_quicker(&*view.plan()?), |known| 2.0 * known);
     if rows < FEW_ROWS || !is_noticeably_quicker(least_ms, refresh_ms) {
         return Ok(None);
     }
