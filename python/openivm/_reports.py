@@ -132,6 +132,8 @@ class Status:
     reason: str | None
     undelivered: str | None
     """The changes that are still waiting for a topic or a PostgreSQL table, and why."""
+    without_state: str | None
+    """Why it runs as its bare query, if it has given up its state."""
 
     @classmethod
     def _of(cls, record: Json) -> Self:
