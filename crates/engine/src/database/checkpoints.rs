@@ -3,6 +3,8 @@
 //! Whichever commit takes the write-ahead log past a threshold checkpoints everything. The next load, or closing the
 //! file, does that anyway, so ours wait until the log is very long or replaced tables hold much space.
 
+use std::time::{Duration, Instant};
+
 use compiler::sql::identifier;
 use db::{Connection, DbResult, Queryable, params};
 
@@ -18,8 +20,7 @@ const MOST_WAITING_MIB: u64 = 64;
 pub(crate) struct UsedSpace {
     /// The count of catalog changes at which it was last measured.
     measured_at: u64,
-    /// The file's length then.
-    length_mib: Option<u64>,
+    time: Option<Instant>,
     /// The least since the last checkpoint.
     least_mib: Option<u64>,
     has_grown_much: bool,
@@ -62,15 +63,12 @@ impl Shared {
     /// It goes by the measurement before this one, so a command that replaces its tables once leaves them to its close.
     fn holds_much_space(&self, connection: &Connection) -> bool {
         let (mut space, now) = (locked(&self.used_space), connection.catalog_changes());
-        let Some(length_mib) = self.file().and_then(|file| file.metadata().ok()).map(|file| file.len() >> 20) else {
-            return false;
-        };
-        // Space that was free anyway is no loss.
-        let is_level = space.length_mib == Some(length_mib) && !space.has_grown_much;
-        if is_level || std::mem::replace(&mut space.measured_at, now) == now {
+        // No one replaces tables of that size so quickly.
+        let is_recent = space.time.is_some_and(|time| time.elapsed() < Duration::from_millis(100));
+        if self.file().is_none() || is_recent || std::mem::replace(&mut space.measured_at, now) == now {
             return false;
         }
-        space.length_mib = Some(length_mib);
+        space.time = Some(Instant::now());
         let query = "SELECT used_blocks * block_size >> 20 FROM pragma_database_size() WHERE database_name = $1";
         let Ok(used) = connection.one::<u64>(query, &params![&self.name]) else { return false };
         let least = space.least_mib.map_or(used, |least| least.min(used));
