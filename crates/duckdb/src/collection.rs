@@ -85,6 +85,23 @@ impl<'a> Collection<'a> {
         Collection::empty(link.factory()?, &self.types(), self.fields.clone())
     }
 
+    /// A copy in which the columns have other names: each pair has an old one and a new one. `None` if a column is to
+    /// have two.
+    pub fn renamed<'l>(&self, link: &'l Link, names: &[(&str, String)]) -> DbResult<Option<Collection<'l>>> {
+        let mut found = 0;
+        let rename = |(position, field): (usize, &Field)| {
+            let name = names.iter().find(|(old, _)| *old == field.name).map(|(_, new)| new.clone());
+            found += usize::from(name.is_some());
+            Field { name: name.unwrap_or_else(|| format!("openivm_unread_{position}")), ..field.clone() }
+        };
+        let fields = self.fields.iter().enumerate().map(rename).collect();
+        if found < names.len() {
+            return Ok(None);
+        }
+        let mut copy = Collection::empty(link.factory()?, &self.types(), fields)?;
+        copy.append_all(self).map(|()| Some(copy))
+    }
+
     /// `other` has the same types.
     pub(super) fn append_all(&mut self, other: &Collection) -> DbResult<()> {
         self.append(|add| other.each_chunk(add))

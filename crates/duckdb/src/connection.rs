@@ -156,7 +156,7 @@ impl Connection {
     /// Runs `BEGIN` or `COMMIT`.
     pub fn begin_or_commit(&self, sql: &str) -> DbResult<()> {
         self.link.note_end_of_transaction();
-        self.resolution.begin_or_commit(&self.link, sql)
+        self.link.shielded(|| self.resolution.begin_or_commit(&self.link, sql))
     }
 
     /// Runs `ROLLBACK`, again if an interrupt strikes it.

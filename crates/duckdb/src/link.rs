@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::ffi::{CString, c_char};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use libduckdb_sys::v2 as c;
 
@@ -26,7 +26,8 @@ pub struct Link {
     shared: Arc<Shared>,
     // A connection runs one statement at a time, and these cells keep two threads from sharing it.
     has_changed_catalog: Cell<bool>,
-    has_own_optimizer_setting: Cell<bool>,
+    /// Set while the session has a value of its own for [`OPTIMIZER`], which is the one that it had before.
+    own_optimizer_setting: RefCell<Option<String>>,
     holds_commits: Cell<bool>,
     /// The settings that are to follow the instance again, once a statement can run.
     to_reset: RefCell<Vec<String>>,
@@ -37,6 +38,8 @@ struct Shared {
     handle: Owned<'static, c::_duckdb_v2_connection>,
     /// Carries an interrupt that came between two of the statements which one user statement became.
     interrupted: AtomicBool,
+    /// See [`Link::shielded`].
+    is_shielded: Mutex<bool>,
     instance: Arc<Instance>,
 }
 
@@ -59,8 +62,11 @@ impl Interrupter {
     pub fn interrupt(&self) {
         if let Some(shared) = self.0.upgrade() {
             shared.interrupted.store(true, Ordering::SeqCst);
-            // SAFETY: `shared` keeps the connection alive.
-            unsafe { c::duckdb_v2_connection_interrupt(shared.handle.raw, null_mut()) };
+            let is_shielded = shared.is_shielded.lock().unwrap_or_else(PoisonError::into_inner);
+            if !*is_shielded {
+                // SAFETY: `shared` keeps the connection alive.
+                unsafe { c::duckdb_v2_connection_interrupt(shared.handle.raw, null_mut()) };
+            }
         }
     }
 
@@ -105,11 +111,16 @@ impl Link {
         let handle = Owned::new(c::duckdb_v2_connection_destroy, |out, error| unsafe {
             c::duckdb_v2_connection_create(instance.handle.raw, out, error)
         })?;
-        let shared = Shared { handle, interrupted: AtomicBool::new(false), instance: instance.clone() };
+        let shared = Shared {
+            handle,
+            interrupted: AtomicBool::new(false),
+            is_shielded: Mutex::default(),
+            instance: instance.clone(),
+        };
         let link = Self {
             shared: Arc::new(shared),
             has_changed_catalog: Cell::default(),
-            has_own_optimizer_setting: Cell::default(),
+            own_optimizer_setting: RefCell::default(),
             holds_commits: Cell::default(),
             to_reset: RefCell::default(),
         };
@@ -151,6 +162,15 @@ impl Link {
         let _guard = (!outer).then(hold);
         let value = work();
         self.holds_commits.set(outer);
+        value
+    }
+
+    /// Runs a statement that an interrupt can stop only before it starts, so that a failure leaves no doubt.
+    pub(super) fn shielded<T>(&self, work: impl FnOnce() -> T) -> T {
+        let shield = |is_up: bool| *self.shared.is_shielded.lock().unwrap_or_else(PoisonError::into_inner) = is_up;
+        shield(true);
+        let value = work();
+        shield(false);
         value
     }
 
@@ -247,9 +267,10 @@ impl Link {
     }
 
     fn without_optimizer<T>(&self, work: impl FnOnce() -> DbResult<T>) -> DbResult<T> {
-        let (before, session) = (self.setting(OPTIMIZER)?, c::DUCKDB_V2_SETTING_SCOPE::DUCKDB_V2_SETTING_SCOPE_SESSION);
+        let before = self.own_optimizer_setting.take().map_or_else(|| self.setting(OPTIMIZER), Ok)?;
+        self.own_optimizer_setting.replace(Some(before.clone()));
+        let session = c::DUCKDB_V2_SETTING_SCOPE::DUCKDB_V2_SETTING_SCOPE_SESSION;
         self.set_in(session, OPTIMIZER, "false")?;
-        self.has_own_optimizer_setting.set(true);
         let value = work();
         self.set_in(session, OPTIMIZER, &before).and(value)
     }
@@ -314,7 +335,9 @@ impl Link {
                 self.shared.instance.catalog_changes.fetch_add(1, Ordering::Relaxed);
             }
             // A value of the session's own would hide the one that the user is about to set.
-            DUCKDB_V2_STATEMENT_TYPE_SET | DUCKDB_V2_STATEMENT_TYPE_PRAGMA if self.has_own_optimizer_setting.take() => {
+            DUCKDB_V2_STATEMENT_TYPE_SET | DUCKDB_V2_STATEMENT_TYPE_PRAGMA
+                if self.own_optimizer_setting.take().is_some() =>
+            {
                 self.start(&self.parse(&format!("RESET SESSION {OPTIMIZER}"))?, &[])?.count()?;
             }
             _ => {}

@@ -242,6 +242,7 @@ impl Server {
             sleep(TICK / 5);
         }
         if !has_crashed && !opening.database.0.is_read_only() {
+            opening.database.0.stop_background_work();
             let checkpoint = format!("CHECKPOINT {}", compiler::sql::identifier(&opening.database.0.name));
             opening.connect()?.caller().looking(|tx| tx.connection().execute(&checkpoint))?;
         }

@@ -5,7 +5,7 @@
 
 use super::accumulate::{Calls, Merging, initial};
 use super::{Builder, Change, Overlap, core_input, probe, same_keys, weigh, weight};
-use crate::ir::{AggregateCall, Column, Comparison, JoinKind, Merge, Origin, Relation, Scalar, Step, Type};
+use crate::ir::{Accumulate, AggregateCall, Column, Comparison, JoinKind, Merge, Origin, Relation, Scalar, Step, Type};
 use crate::plan::{Accumulator, Merged, Stage};
 
 type Definitions = Vec<(Column, Scalar)>;
@@ -23,6 +23,35 @@ fn key_columns(stage: &Stage) -> Vec<Column> {
 
 fn finished(groups: Relation, merged: &Merged) -> Relation {
     merged.finish.iter().cloned().fold(groups, Relation::extend)
+}
+
+/// The step that merges `partials` into the stored groups, which `layers` read as `old`. `None` if an expression has a
+/// part into which no computed value may move.
+fn in_one_pass(
+    (stage, merged): (&Stage, &Merged),
+    partials: &Relation,
+    old: &[Column],
+    layers: &[Definitions],
+) -> Option<Accumulate> {
+    let layers = || layers.iter().chain(&merged.finish);
+    let is_guarded = |value: &Scalar| value.any(&|part| matches!(part, Scalar::Lambda(..) | Scalar::Try(_)));
+    if layers().flatten().any(|(_, value)| is_guarded(value)) {
+        return None;
+    }
+    let keys = key_columns(stage);
+    let alive = if keys.is_empty() { Scalar::boolean(true) } else { merged.rows.scalar().is_positive() };
+    let inlined = |value: Scalar| layers().rev().fold(value, |value, layer| value.substitute(layer));
+    let absent: Definitions = old.iter().map(|column| (column.clone(), Scalar::null(column.ty.clone()))).collect();
+    let values = stage.stored.iter().map(|(name, column)| (name.clone(), inlined(column.scalar())));
+    let inserted = values.clone().map(|(name, value)| (name, value.substitute(&absent)));
+    Some(Accumulate {
+        stage: stage.id,
+        rows: partials.clone(),
+        old: stage.stored.iter().map(|(name, _)| name.clone()).zip(old.iter().cloned()).collect(),
+        on: if keys.is_empty() { Scalar::boolean(true) } else { Scalar::all(same_keys(&keys, &old[..keys.len()])) },
+        inserted: (inlined(alive.clone()).substitute(&absent), inserted.collect()),
+        updated: (inlined(alive), values.skip(keys.len()).collect()),
+    })
 }
 
 impl Builder<'_> {
@@ -87,6 +116,14 @@ impl Builder<'_> {
             && change.overlap == Overlap::Possible;
         let matters = may_cancel.then(|| Scalar::either(calls.iter().map(moves)));
         let partials = self.group(change.rows, keys_of(stage).to_vec(), calls).filter(matters);
+        if self.in_one_pass
+            && stage.id == self.plan.root().id
+            && stale_if.is_empty()
+            && let Some(step) = in_one_pass((stage, merged), &partials, &old, &layers)
+        {
+            self.steps.push(Step::Accumulate(step));
+            return Change::none(&outputs);
+        }
         let (touched, partials) = self.compute("change by group", partials);
 
         let old_keys = &old[..keys.len()];

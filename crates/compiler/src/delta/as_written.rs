@@ -4,12 +4,15 @@
 //! Each join then gets the conditions that are its own, in an order in which no table meets all of another.
 
 use super::facts::Facts;
-use crate::ir::{JoinKey, JoinKind, Need, Relation, Scalar, Table};
+use super::sharpen::few_values;
+use crate::ir::{JoinKey, JoinKind, Need, Probe, Relation, Scalar, Table};
 use crate::threshold::Threshold;
 
 /// How many values a step may hash, and how many more it may merely pass by a probe.
 const MOST_HASHED: Threshold = Threshold::of(20_000);
 const MOST_PROBED: Threshold = Threshold::of(150_000);
+/// The same where a filter takes the probe's place.
+const MOST_FILTERED: Threshold = Threshold::of(500_000);
 /// Probing fewer rows saves less than it costs.
 const FEW_ROWS: Threshold = Threshold::of(1000);
 /// No order of a join's inputs is slow if they have at most so many combinations.
@@ -17,13 +20,14 @@ const MOST_COMBINATIONS: u64 = 1 << 24;
 
 /// The same rows, unless they need the optimizer.
 pub fn as_written<F: Facts>(rows: &Relation, facts: &mut F) -> Result<Option<Relation>, F::Error> {
-    Ok(Fitting { facts, hashed: 0, probed: 0 }.fit(rows, false)?.map(|(rows, _)| rows))
+    Ok(Fitting { facts, hashed: 0, probed: 0, filtered: 0 }.fit(rows, false)?.map(|(rows, _)| rows))
 }
 
 struct Fitting<'a, F> {
     facts: &'a mut F,
     hashed: u64,
     probed: u64,
+    filtered: u64,
 }
 
 /// The optimizer spares such an expression the rows that a join or a filter drops, and the query may depend on that.
@@ -37,8 +41,33 @@ fn can_fail(relation: &Relation) -> bool {
 }
 
 impl<F: Facts> Fitting<'_, F> {
+    /// The rows of a probe of a table, if a filter finds them.
+    fn by_filter(&mut self, probe: &Probe) -> Result<Option<Relation>, F::Error> {
+        let Relation::Scan { table, columns } = &probe.input else { return Ok(None) };
+        let Some(rows) = self.facts.plain_rows(*table)?.filter(|rows| *rows > FEW_ROWS.get() / 4) else {
+            return Ok(None);
+        };
+        let filtered = self.filtered + rows * columns.len() as u64;
+        if filtered > MOST_FILTERED.get() || probe.keys.iter().any(|key| key.value.can_fail()) {
+            return Ok(None);
+        }
+        let Some(condition) = few_values(probe, self.facts)? else { return Ok(None) };
+        self.filtered = filtered;
+        let input = probe.input.clone().filter([condition]);
+        Ok(Some(if probe.need == Need::Exact {
+            Relation::Probe(Box::new(Probe { input, ..probe.clone() }))
+        } else {
+            input
+        }))
+    }
+
     /// Also gives the size of the largest table beneath.
     fn fit(&mut self, relation: &Relation, is_probed: bool) -> Result<Option<(Relation, u64)>, F::Error> {
+        if let Relation::Probe(probe) = relation
+            && let Some(rows) = self.by_filter(probe)?
+        {
+            return Ok(Some((rows, self.facts.rows(Table::Temp(probe.by))?)));
+        }
         match relation {
             Relation::Scan { table, columns } => {
                 let Some(rows) = self.facts.plain_rows(*table)? else { return Ok(None) };

@@ -76,6 +76,8 @@ pub struct Options {
     pub has_unique_index: bool,
     /// Recompute the touched partitions of a window wholly, which takes fewer and plainer statements.
     pub whole_partitions: bool,
+    /// The view has so few groups that a statement may read them all to find those that it writes.
+    pub has_few_groups: bool,
     /// The caller builds the remaining stages anew, if the program stops for that.
     pub may_stop: bool,
     /// The instant that the state is at, and the one to bring it to.
@@ -112,6 +114,7 @@ pub fn incremental(plan: &Plan, changed: &[Option<Profile>], options: Options) -
     builder.without_merge = options.without_merge;
     builder.has_unique_index = options.has_unique_index;
     builder.whole_partitions = options.whole_partitions;
+    builder.in_one_pass = options.has_few_groups && !options.report_change && !options.without_merge;
     builder.weighs_reach = options.may_stop && changed.iter().flatten().any(|own| own.changes > 0 && !own.has_one_sign);
     builder.instants = options.instants.unwrap_or(builder.instants);
     for stage in &plan.stages {
@@ -247,6 +250,8 @@ struct Builder<'a> {
     without_merge: bool,
     has_unique_index: bool,
     whole_partitions: bool,
+    /// Whether the groups of the last stage may be found and written by one statement.
+    in_one_pass: bool,
     /// Whether the change may reach so much of a stage that counting that first is worth a statement.
     weighs_reach: bool,
     instants: [Scalar; 2],
@@ -268,6 +273,7 @@ impl<'a> Builder<'a> {
             without_merge: false,
             has_unique_index: false,
             whole_partitions: false,
+            in_one_pass: false,
             weighs_reach: false,
             instants: [Scalar::now(), Scalar::now()],
             ids: plan.ids.clone(),

@@ -82,6 +82,17 @@ fn candidates<F: Facts>(probe: &mut Probe, facts: &mut F) -> Result<Vec<Candidat
     Ok(found)
 }
 
+/// A condition that the rows which a probe wants all meet, if it wants only a few values of a key.
+pub fn few_values<F: Facts>(probe: &Probe, facts: &mut F) -> Result<Option<Scalar>, F::Error> {
+    const MOST_WANTED: u64 = 32;
+    if facts.rows(Table::Temp(probe.by))? > MOST_WANTED {
+        return Ok(None);
+    }
+    let candidates = candidates(&mut probe.clone(), facts)?;
+    let narrow = candidates.into_iter().filter(|own| own.within.is_some() && own.spread.width() <= 4096);
+    Ok(narrow.max_by_key(Candidate::merit).and_then(|own| own.within).map(|(several, _)| several))
+}
+
 /// For few keys in a very large source. Leaves only the candidates that it is stored by, if there are any. If not, it
 /// gives the rows from a sorted copy, if there is one.
 fn by_few_keys<F: Facts>(

@@ -88,6 +88,12 @@ fn simplified<F: Facts>(test: &Scalar, inputs: &[&Relation], facts: &mut F) -> R
             Some(Extent { bounds: None | Some((0, 0)), .. }) => Scalar::boolean(false),
             _ => test.clone(),
         },
+        Scalar::Not(value) => match known(value)? {
+            Some(Extent { bounds: Some((0, 0)), has_null: false }) if value.ty() == Type::Boolean => {
+                Scalar::boolean(true)
+            }
+            _ => test.clone(),
+        },
         Scalar::IsNull(value) => match known(value)? {
             Some(Extent { has_null: false, .. }) => Scalar::boolean(false),
             Some(Extent { bounds: None, .. }) => Scalar::boolean(true),

@@ -42,6 +42,7 @@ impl Reads {
             Step::Compute { temp, rows, .. } => (self.0.remove(temp)?, rows),
             Step::Load { columns, rows, .. } | Step::Insert { columns, rows, .. } => (stored(columns), rows),
             Step::Delete { row_ids, .. } => (row_ids.column_set(), row_ids),
+            Step::Accumulate(step) => (step.rows.column_set(), &mut step.rows),
             Step::Merge(merge) => {
                 let steering = column_set([&merge.row_id, &merge.alive]);
                 (&(&stored(&merge.fixed) | &stored(&merge.updated)) | &steering, &mut merge.rows)

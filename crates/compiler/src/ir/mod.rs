@@ -10,5 +10,5 @@ pub use relation::{
     SharedId, Table, TableFunction, TempId, WindowCall,
 };
 pub use scalar::{Column, ColumnId, ColumnIds, ColumnSet, Comparison, Scalar, SortKey, column_set};
-pub use step::{Merge, Removed, Step};
+pub use step::{Accumulate, Merge, Removed, Step};
 pub use types::Type;

@@ -1,6 +1,6 @@
 //! The steps of a refresh.
 
-use super::{Column, Relation, SharedId, TempId};
+use super::{Column, Relation, Scalar, SharedId, TempId};
 
 #[derive(Debug, Clone)]
 pub enum Step {
@@ -34,6 +34,7 @@ pub enum Step {
         removed: Option<Removed>,
     },
     Merge(Merge),
+    Accumulate(Accumulate),
     /// Runs one list of steps or the other, by whether `temp` has a row.
     Branch {
         temp: TempId,
@@ -65,6 +66,21 @@ pub struct Merge {
     pub updated: Vec<(String, Column)>,
     /// Under a unique index, a row must not be deleted and inserted again.
     pub keeps_row_ids: bool,
+}
+
+/// Finds the groups of a stage that `rows` change, and writes them, in one pass.
+#[derive(Debug, Clone)]
+pub struct Accumulate {
+    pub stage: SharedId,
+    /// Has a row for each of those groups.
+    pub rows: Relation,
+    /// The stage's columns as they are before. The expressions below read these, and those of `rows`.
+    pub old: Vec<(String, Column)>,
+    pub on: Scalar,
+    /// For a group that is there: whether it stays, and its new values.
+    pub updated: (Scalar, Vec<(String, Scalar)>),
+    /// The same for one that is not.
+    pub inserted: (Scalar, Vec<(String, Scalar)>),
 }
 
 impl Merge {

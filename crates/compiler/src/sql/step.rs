@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 
-use super::{Tables, identifier, list, query};
-use crate::ir::{Column, Merge, Relation, SortKey, Step, Table, TempId};
+use super::scalar::{Binding, Sql};
+use super::{Dialect, DuckDb, Tables, identifier, list, query};
+use crate::ir::{Accumulate, Column, Merge, Relation, Scalar, SortKey, Step, Table, TempId};
 
 /// A row id as one side of a join or an `IN` subquery.
 ///
@@ -73,6 +74,7 @@ pub fn statement(step: &Step, tables: Tables, row_ids: &[(String, String)]) -> O
             query(rows, &all_columns(rows), &[], tables)
         ),
         Step::Merge(merge) => self::merge(merge, tables, row_ids),
+        Step::Accumulate(step) => accumulate(step, tables),
         Step::Branch { .. } | Step::RereadsEverything | Step::StopIfFlooded(_) | Step::StopIfReaching { .. } => {
             return None;
         }
@@ -100,5 +102,28 @@ fn merge(merge: &Merge, tables: Tables, row_ids: &[(String, String)]) -> String 
         list(inserted(), |(name, _)| identifier(name)),
         list(inserted(), |(_, column)| value(column)),
         alive = value(&merge.alive),
+    )
+}
+
+fn accumulate(step: &Accumulate, tables: Tables) -> String {
+    let column = |column: &Column| match step.old.iter().find(|(_, old)| old == column) {
+        Some((name, _)) => Sql::new(format!("state.{}", identifier(name)), Binding::Name),
+        None => Sql::new(format!("change.{}", column.label()), Binding::Name),
+    };
+    let sql = |value: &Scalar| DuckDb.scalar(value, &column).text;
+    let ((stays, updated), (comes, inserted)) = (&step.updated, &step.inserted);
+    format!(
+        "MERGE INTO {} AS state USING (\n{}\n) AS change ON {}\n\
+         WHEN MATCHED AND ({}) THEN UPDATE SET {}\n\
+         WHEN MATCHED THEN DELETE\n\
+         WHEN NOT MATCHED AND ({}) THEN INSERT ({}) VALUES ({})",
+        tables(Table::State(step.stage)),
+        step_query(&step.rows, tables),
+        sql(&step.on),
+        sql(stays),
+        list(updated, |(name, value)| format!("{} = {}", identifier(name), sql(value))),
+        sql(comes),
+        list(inserted, |(name, _)| identifier(name)),
+        list(inserted, |(_, value)| sql(value)),
     )
 }

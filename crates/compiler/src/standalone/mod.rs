@@ -315,6 +315,7 @@ impl Writer<'_> {
                 Step::Delete { row_ids, .. } => removed = Some(row_ids),
                 Step::Insert { stage, columns, rows } => self.change(stage, &columns, removed.take(), rows),
                 Step::Merge(_)
+                | Step::Accumulate(_)
                 | Step::Branch { .. }
                 | Step::RereadsEverything
                 | Step::StopIfFlooded(_)

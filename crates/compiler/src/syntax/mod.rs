@@ -31,7 +31,9 @@ pub use lexer::{
 };
 pub use name::Name;
 pub use order::{HOOKS_TABLE, in_dependency_order, pieces_of};
-pub use parameters::{insert_of_parameters, number_named_parameters};
+pub use parameters::{
+    execute_arguments, insert_of_parameters, insert_of_rows, number_named_parameters, prepared_text, with_arguments,
+};
 pub use pipeline::{CreateTrigger, Occasion, Pipeline, Quoted, Timing, Verb};
 pub use references::{Objects, Role, references, replace_ranges, tables_read};
 pub use scan::{Scan, ScanKind, has_alias, scans, table_names, table_references};

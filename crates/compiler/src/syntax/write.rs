@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::Name;
 use super::cursor::Cursor;
+use super::{Name, Token};
 
 #[derive(Debug, Clone)]
 pub struct Write {
@@ -67,6 +67,25 @@ impl Reach {
     /// True for MERGE, upserts and `UPDATE ... FROM`, which triggers refuse or miscount.
     pub fn defeats_triggers(&self) -> bool {
         !matches!(self, Self::Appends | Self::Filtered(_))
+    }
+}
+
+impl Filter {
+    /// The columns, in lower case, that its condition holds to one constant or parameter each. `sql` is its statement.
+    pub fn fixed_columns(&self, sql: &str) -> Vec<String> {
+        let condition = self.condition.clone().filter(|_| self.others.is_none()).map_or("", |range| &sql[range]);
+        let (mut cursor, mut fixed) = (Cursor::new(condition), Vec::new());
+        loop {
+            let start = cursor.at;
+            let column = cursor.name().filter(|_| cursor.eat("="));
+            let is_value = |token: Token| token.is_any(&["$", "-"]) || token.name().is_none() && !token.is("(");
+            fixed.extend(column.filter(|_| cursor.peek().is_some_and(is_value)).map(|name| name.last().to_lowercase()));
+            cursor.at = start;
+            cursor.skip_to(&["and", "or"]);
+            if !cursor.eat("and") {
+                return if cursor.peek().is_none() { fixed } else { Vec::new() };
+            }
+        }
     }
 }
 

@@ -24,7 +24,7 @@ fn has_subquery(text: &str) -> bool {
 }
 
 /// Whether an expression has no subquery, and calls only functions that give the same result twice.
-fn is_repeatable(tx: &mut ReadTransaction, expression: &str) -> Result<bool> {
+pub(super) fn is_repeatable(tx: &mut ReadTransaction, expression: &str) -> Result<bool> {
     let (words, connection): (Vec<Token>, _) = (tokens(expression).collect(), tx.connection());
     // These call a function without brackets, and a macro can take its place.
     let is_bare_call = |word: &Token| {

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use compiler::syntax::{Filter, Name, Occasion, Reach, Target, Write, tokens};
 use compiler::threshold::Threshold;
-use db::{DbError, Results};
+use db::{DbError, Planning, Results};
 
+use super::group::settings_of;
 use super::repeatable::safe_reach;
+use super::small::is_by_key;
 use crate::bind::ObjectName;
 use crate::catalog::{CaptureKind, TrackedTable, View};
 use crate::connector::remote_source_written_by;
@@ -49,7 +51,10 @@ fn write_and_capture<'s>(tx: &mut Writer<'_, 's>, sql: &str, write: &Write) -> R
     let tables = match logged.filter(|_| is_logged) {
         Some((table, reach)) => {
             if let Some(insert) = insert_of_values(sql, write) {
-                let (given, holds) = (tx.given(), is_read_before_commit(tx, &table)?);
+                let (mut given, holds) = (tx.given(), is_read_before_commit(tx, &table)?);
+                // With parameters it is likely to come again.
+                let settings = settings_of(tx, sql, write)?.filter(|_| !given.parameters.is_empty());
+                given.keeping = settings.map_or(given.keeping, |settings| (Planning::Once, settings));
                 let insert = |tx: &mut WriteTransaction| {
                     tx.tracker()?.insert_values(&given, insert, &table, holds).map_err(Error::typed_at(0))
                 };
@@ -114,7 +119,9 @@ fn write_and_log<'s>(
     // An older catalog may not show all the views that would have to be recomputed.
     let may_skip_log = !tx.has_missed_commits() && settings::REFRESH_MODE.get(tx.link())? != Mode::Incremental;
     let holds = matches!(tables.as_slice(), [(table, _)] if is_read_before_commit(tx, table)?);
-    let written = Written { sql, given: &given, prefix: write.prefix.clone(), tables, repeatable, may_skip_log, holds };
+    let is_by_key = matches!(write.targets.as_slice(), [target] if is_by_key(tx, sql, target)?);
+    let prefix = write.prefix.clone();
+    let written = Written { sql, given: &given, prefix, tables, repeatable, may_skip_log, holds, is_by_key };
     let run = |tx: &mut Writer<'_, 's>, written: &Written<'_, 's>| {
         tx.for_statement(|tx| tx.tracker()?.write(written).map_err(Error::typed_at(0)))
     };
@@ -159,25 +166,8 @@ fn tracked(tx: &mut Writer, name: &Name, kind: CaptureKind) -> Result<Option<Tra
     Ok(tx.catalog()?.table(home, &name).filter(|table| table.capture == kind).cloned())
 }
 
-pub fn prepare<'s>(tx: &mut Writer<'_, 's>, sql: &str, name: String, write: Option<Write>) -> Result<Results<'s>> {
-    let sources =
-        write.as_ref().map(|write| tables_with_triggers_in_the_way(tx, sql, write)).transpose()?.unwrap_or_default();
-    // DuckDB binds the statement now, and would refuse it as it refuses to run it.
-    let results = match sources.is_empty() {
-        true => tx.run_as_typed(sql)?,
-        false => tx.for_statement(|tx| {
-            sources.iter().try_for_each(|(source, _)| Ok::<(), Error>(tx.tracker()?.suspend(source)?))?;
-            let results = tx.run_as_typed(sql)?;
-            sources.iter().try_for_each(|(source, _)| Ok(tx.tracker()?.resume(source)?)).map(|()| results)
-        })?,
-    };
-    tx.client.prepared.remove(&name);
-    tx.client.prepared.extend(write.map(|write| (name, write)));
-    Ok(results)
-}
-
 /// The written tables whose triggers cannot stay as they are for this statement.
-fn tables_with_triggers_in_the_way(
+pub(super) fn tables_with_triggers_in_the_way(
     tx: &mut Writer,
     sql: &str,
     write: &Write,

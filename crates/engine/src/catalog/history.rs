@@ -1,11 +1,12 @@
 //! The record of past refreshes.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::TimeDelta;
 use compiler::sql::list;
-use db::{DbResult, Row, Value, params};
+use db::{DbResult, FromValue, Row, Value, params};
 
 use super::format::REGISTRY_TABLES;
 use super::store::Store;
@@ -49,19 +50,29 @@ pub(super) fn millis(duration: Duration) -> f64 {
     duration.as_micros() as f64 / 1000.0
 }
 
+/// A query for some rows of the history, and its parameters.
+fn rows_query<'a>(rows: impl Iterator<Item = &'a Vec<Value>> + Clone) -> (String, Vec<Value>) {
+    let columns = REGISTRY_TABLES.iter().filter(|(name, _)| *name == HISTORY).flat_map(|(_, own)| own.split(','));
+    let columns: Vec<(&str, &str)> =
+        columns.filter_map(|column| column.trim().trim_end_matches(" NOT NULL").split_once(' ')).collect();
+    let lists = (0..columns.len()).map(|column| Value::List(rows.clone().map(|row| row[column].clone()).collect()));
+    let items = list((1..).zip(&columns), |(n, (name, ty))| format!("unnest(${n}::{ty}[]) AS {name}"));
+    (format!("SELECT {items}"), lists.collect())
+}
+
 impl<Access> Store<'_, Access> {
     /// A query for a view's rows of the history, wherever that is, and its parameters.
     pub fn history_query(&mut self, view: &View) -> DbResult<(String, Vec<Value>)> {
         let rows: Vec<Row> =
             self.read_registry(&view.home, HISTORY, "SELECT * FROM # WHERE view_name = $1", &params![&view.key])?;
-        let columns =
-            REGISTRY_TABLES.iter().filter(|(name, _)| *name == HISTORY).flat_map(|(_, columns)| columns.split(','));
-        let columns: Vec<(&str, &str)> =
-            columns.filter_map(|column| column.trim().trim_end_matches(" NOT NULL").split_once(' ')).collect();
-        let lists =
-            (0..columns.len()).map(|column| Value::List(rows.iter().map(|row| row.0[column].clone()).collect()));
-        let items = list((1..).zip(&columns), |(n, (name, ty))| format!("unnest(${n}::{ty}[]) AS {name}"));
-        Ok((format!("FROM (SELECT {items}) ORDER BY refresh_timestamp"), lists.collect()))
+        let (query, lists) = rows_query(rows.iter().map(|row| &row.0));
+        Ok((format!("FROM ({query}) ORDER BY refresh_timestamp"), lists))
+    }
+
+    /// When each of the refreshes of a database that are not stored yet ended, and how long it took, with its view's key.
+    fn unsaved_refreshes(&self, home: &str) -> impl Iterator<Item = (String, Option<Time>, Option<f64>)> {
+        let rows = self.unsaved.history.iter().filter(move |row| row.0 == home);
+        rows.map(|row| (row.1.clone(), Time::from_value(&row.2[1]), f64::from_value(&row.2[3])))
     }
 
     /// The latest first.
@@ -90,6 +101,7 @@ impl<Access> Store<'_, Access> {
             ORDER BY view_name, error IS NULL, refresh_timestamp DESC";
         let mut last =
             self.read_registry::<(String, Option<Time>, Option<f64>, Option<String>)>(home, HISTORY, query, &[])?;
+        last.extend(self.unsaved_refreshes(home).map(|(key, time, millis)| (key, time, millis, None)));
         last.sort_by_key(|(_, time, _, error)| (*time, error.is_none()));
         for (key, time, millis, error) in last {
             let latest = all.entry(key).or_default();
@@ -106,6 +118,7 @@ impl<Access> Store<'_, Access> {
         let (home, key) = (&view.home, params![&view.key]);
         let query = "SELECT refresh_timestamp, actual_duration_ms FROM # WHERE view_name = $1 AND error IS NULL";
         let mut all = self.read_registry::<(Option<Time>, Option<f64>)>(home, HISTORY, query, &key)?;
+        all.extend(self.unsaved_refreshes(home).filter(|(own, ..)| *own == view.key).map(|(_, end, took)| (end, took)));
         let query = "SELECT last_update FROM # WHERE view_name = $1";
         let built = self.read_registry::<Option<Time>>(home, "openivm_views", query, &key)?;
         all.extend(built.into_iter().map(|end| (end, Some(view.definition.build_ms))));
@@ -134,10 +147,31 @@ impl Store<'_> {
             reason,
             error
         ];
+        if self.unsaved.stored.is_some() && error.is_none() {
+            self.note_progress().unsaved.history.push(Arc::new((view.home.clone(), view.key.clone(), row)));
+            return Ok(());
+        }
+        self.add_to_history(&view.home, &row)
+    }
+
+    fn add_to_history(&mut self, home: &str, row: &[Value]) -> DbResult<()> {
         // A parameter that is NULL would have the statement planned anew.
         let values =
-            list((1..).zip(&row), |(n, value)| if *value == Value::Null { "NULL".to_owned() } else { format!("${n}") });
-        self.write_registry(&view.home, HISTORY, &format!("INSERT INTO # VALUES ({values})"), &row)
+            list((1..).zip(row), |(n, value)| if *value == Value::Null { "NULL".to_owned() } else { format!("${n}") });
+        self.write_registry(home, HISTORY, &format!("INSERT INTO # VALUES ({values})"), row)
+    }
+
+    /// The rows are of one database, which has its registry. Those of views that are gone are left out.
+    pub(super) fn append_to_history(&mut self, rows: &[Arc<(String, String, Vec<Value>)>]) -> DbResult<()> {
+        let exists = |home: &String, key: &String| self.views.iter().any(|own| (&own.home, &own.key) == (home, key));
+        match rows.iter().filter(|row| exists(&row.0, &row.1)).collect::<Vec<_>>().as_slice() {
+            [] => Ok(()),
+            [only] => self.add_to_history(&only.0, &only.2),
+            rows @ [first, ..] => {
+                let (query, lists) = rows_query(rows.iter().map(|row| &row.2));
+                self.write_registry(&first.0, HISTORY, &format!("INSERT INTO # {query}"), &lists)
+            }
+        }
     }
 
     /// Forgets all but each view's latest refreshes.

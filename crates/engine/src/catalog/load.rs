@@ -129,6 +129,7 @@ impl SystemTables<'_> {
                     &[row.get::<Option<String>>(1)?.unwrap_or(self.home.into()), row.get(2)?, name],
                 ),
                 last_batch: row.get(6)?,
+                unnumbered: 0,
                 row_count: row.get(7)?,
                 checksum: row.get(8)?,
                 stamp: next_revision(),

@@ -27,6 +27,7 @@ mod sorted;
 mod store;
 mod table;
 mod trigger;
+mod unsaved;
 mod user_index;
 mod view;
 mod views;

@@ -13,6 +13,7 @@ use super::property::{Note, OPTIONS_OF, Property};
 use super::schedule::Schedule;
 use super::table::TrackedTable;
 use super::trigger::Trigger;
+use super::unsaved::Unsaved;
 use super::view::{Id, View};
 use crate::bind::ObjectName;
 use crate::connector::Connectors;
@@ -45,6 +46,7 @@ pub struct Catalog {
     pub(super) templates: BTreeMap<Id, String>,
     /// By database. They are read when first needed, since a registry elsewhere may be out of reach.
     pub(super) controls: BTreeMap<String, Controls>,
+    pub(super) unsaved: Unsaved,
 }
 
 pub(super) fn next_revision() -> u64 {

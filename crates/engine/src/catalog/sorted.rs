@@ -18,6 +18,15 @@ pub struct SortedCopy {
     pub scans: u64,
     /// If the copy exists, the source's last batch when it was sorted.
     pub sorted_at: Option<u64>,
+    /// Set while it takes the source's changes, but may still lack the rows from before them.
+    #[serde(default)]
+    pub is_filling: bool,
+}
+
+impl SortedCopy {
+    pub fn is_ready(&self) -> bool {
+        self.sorted_at.is_some() && !self.is_filling
+    }
 }
 
 impl View {

@@ -56,7 +56,7 @@ impl Store<'_> {
         catalog
     }
 
-    fn note_progress(&mut self) -> &mut Catalog {
+    pub(super) fn note_progress(&mut self) -> &mut Catalog {
         let catalog = Arc::make_mut(self.catalog);
         catalog.revision = next_revision();
         catalog
@@ -143,7 +143,7 @@ impl Store<'_> {
             .try_for_each(|of| self.set_property(&table.home, of(&table.key), None))
     }
 
-    fn edit_table(&mut self, table: &TrackedTable, change: impl FnOnce(&mut TrackedTable)) {
+    pub(super) fn edit_table(&mut self, table: &TrackedTable, change: impl FnOnce(&mut TrackedTable)) {
         self.note_progress()
             .tables
             .iter_mut()
@@ -158,7 +158,9 @@ impl Store<'_> {
         let update =
             format!("UPDATE # SET last_batch = $2, row_count = $3, checksum = {checksum} WHERE table_name = $1");
         let totals = params![&table.key, table.last_batch, table.row_count, table.checksum.map(|sum| sum.to_string())];
-        self.write_often(&table.home, "openivm_sources", &update, &totals)?;
+        if !self.postpones(table) {
+            self.write_often(&table.home, "openivm_sources", &update, &totals)?;
+        }
         self.edit_table(table, |known| *known = TrackedTable { stamp: next_revision(), ..table.clone() });
         Ok(())
     }
@@ -198,19 +200,41 @@ impl Store<'_> {
         if moved.is_empty() {
             return Ok(());
         }
-        let (mut values, mut cases) = (params![key, now(self.connection)], String::new());
-        for table in &moved {
-            cases += &format!(" WHEN ${}::VARCHAR THEN ${}::BIGINT", values.len() + 1, values.len() + 2);
-            values.extend(params![&table.key, table.last_batch]);
+        if !moved.iter().all(|table| self.postpones(table)) {
+            let batches = moved.iter().map(|table| (&table.key, table.last_batch));
+            self.write_cursors(home, ("view_name", key), "table_name", batches)?;
         }
-        let update = format!(
-            "UPDATE # SET last_update = $2, last_batch = CASE table_name{cases} ELSE last_batch END WHERE view_name = $1"
-        );
-        self.write_often(home, "openivm_delta_tables", &update, &values)?;
         for table in &moved {
             self.edit_table(table, |known| known.cursors.extend([(key.clone(), known.last_batch)]));
         }
         Ok(())
+    }
+
+    pub(super) fn save_cursors(&mut self, table: &TrackedTable) -> DbResult<()> {
+        let batches = table.cursors.iter().map(|(reader, batch)| (reader, *batch));
+        match table.cursors.is_empty() {
+            true => Ok(()),
+            false => self.write_cursors(&table.home, ("table_name", &table.key), "view_name", batches),
+        }
+    }
+
+    /// Sets cursors that have `key` in one column, each by what it has in the column `other`.
+    fn write_cursors<'c>(
+        &self,
+        home: &str,
+        (column, key): (&str, &str),
+        other: &str,
+        batches: impl Iterator<Item = (&'c String, u64)>,
+    ) -> DbResult<()> {
+        let (mut values, mut cases) = (params![key, now(self.connection)], String::new());
+        for (name, batch) in batches {
+            cases += &format!(" WHEN ${}::VARCHAR THEN ${}::BIGINT", values.len() + 1, values.len() + 2);
+            values.extend(params![name, batch]);
+        }
+        let update = format!(
+            "UPDATE # SET last_update = $2, last_batch = CASE {other}{cases} ELSE last_batch END WHERE {column} = $1"
+        );
+        self.write_often(home, "openivm_delta_tables", &update, &values)
     }
 
     /// Also forgets the reader's marks.

@@ -42,6 +42,8 @@ pub struct TrackedTable {
     pub columns: Vec<TableColumn>,
     /// How many changes were closed into batches so far.
     pub last_batch: u64,
+    /// How many more were applied in batches that gave their numbers back. It is not stored.
+    pub unnumbered: u64,
     /// As of `last_batch`.
     pub row_count: u64,
     /// Of the captured columns, as of `last_batch`. It is given up after a very large batch.
@@ -64,6 +66,11 @@ impl TrackedTable {
     /// One of our tables in its database, as SQL.
     pub fn own_table(&self, name: &str) -> String {
         own_table(&self.home, name)
+    }
+
+    /// For measures of wear.
+    pub fn changes_so_far(&self) -> u64 {
+        self.last_batch + self.unnumbered
     }
 
     pub fn slowest_cursor(&self) -> u64 {

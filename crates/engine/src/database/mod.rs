@@ -1,5 +1,6 @@
 //! An open database: its file, and what its sessions share.
 
+mod background;
 mod blocks;
 mod checkpoints;
 mod confinement;

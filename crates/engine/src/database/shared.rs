@@ -8,15 +8,18 @@ use std::sync::{Arc, Mutex, Weak};
 use compiler::sql::identifier;
 use db::{Connection, DbResult, Instance, Queryable, Scope, Scratch, SpareScratch};
 
+use super::background::Background;
 use super::checkpoints::UsedSpace;
 use super::confinement::Confinement;
 use super::open::{check_file, opening_error, spilling_beside};
 use super::seal::DatabaseFile;
 use super::torn::{refuse_torn_block, repair_torn_block, with_log};
 use crate::bind::Inputs;
+use crate::capture::Groups;
 use crate::catalog::{CaptureKind, Catalog, Id, TrackedTable, database_path, replace_property_values};
 use crate::connector::{Connectors, ServerAddress};
 use crate::error::{Error, Notice, Result};
+use crate::schedule::do_what_was_put_off;
 use crate::settings;
 use crate::transaction::{Caller, Client, Company, Snapshot, TransactionState, WriteLock, locked, with_stack};
 use crate::upgrade::{UpgradedCopy, upgrade};
@@ -47,6 +50,8 @@ pub struct Shared {
     pub(crate) used_space: Mutex<UsedSpace>,
     pub(crate) write_lock: Arc<WriteLock>,
     pub(crate) company: Company,
+    pub(crate) groups: Groups,
+    pub(super) background: Mutex<Option<Background>>,
     /// How many refreshes went into the history.
     pub refreshes: std::sync::atomic::AtomicU64,
     /// Only the holder of the write lock gives it a new version.
@@ -162,6 +167,8 @@ impl Database {
             used_space: Mutex::default(),
             write_lock: Arc::default(),
             company: Default::default(),
+            groups: Default::default(),
+            background: Mutex::default(),
             refreshes: Default::default(),
             latest: Mutex::new(Snapshot { catalog: Some(Arc::new(catalog)), ..latest }),
             workbench: Mutex::default(),
@@ -247,20 +254,20 @@ impl Shared {
         self.file.as_ref().map_or(0, DatabaseFile::logged_bytes)
     }
 
-    /// Other clients may write the file once it is closed. Without a copy, that would have the views recomputed.
-    fn take_owed_copies(&self) -> Result<()> {
+    /// Other clients may write the file once it is closed. Without its copy, a table's views would then be recomputed.
+    fn do_what_was_put_off(&self) -> Result<()> {
+        let is_owed = |catalog: &Arc<Catalog>| {
+            catalog.has_unsaved_progress() || catalog.tables.iter().any(|table| catalog.has_no_copy(table))
+        };
+        let latest = locked(&self.latest).clone();
         if self.read_only
-            || locked(&self.latest)
-                .catalog
-                .as_ref()
-                .is_some_and(|catalog| !catalog.tables.iter().any(|table| catalog.has_no_copy(table)))
+            || (!latest.catalog.as_ref().is_none_or(is_owed) && latest.caches.findings.to_recluster.is_empty())
         {
             return Ok(());
         }
         let (connection, mut state, mut client) =
             (Connection::new(&self.instance)?, TransactionState::default(), Client::default());
-        Caller::new(Scope::plain(&connection), self, &mut state, &mut client)
-            .exclusively(|tx| tx.take_owed_copies(|_| true))
+        Caller::new(Scope::plain(&connection), self, &mut state, &mut client).exclusively(do_what_was_put_off)
     }
 
     /// Notes in the file which of its tables have no unlogged change, unless it says so already.
@@ -286,13 +293,14 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
+        self.finish_background_work();
         for home in locked(&self.changed_indexes).iter() {
             // After a failure the indexes are built again, which costs only time.
             self.note_indexes_checkpointed(home).ok();
         }
         // Without a seal the tables are scanned. After a panic, what is known of them may be behind.
         if !std::thread::panicking() {
-            self.take_owed_copies().ok();
+            self.do_what_was_put_off().ok();
             self.seal().ok();
         }
     }

@@ -10,7 +10,9 @@ use std::collections::hash_map::Entry;
 use std::time::{Duration, Instant};
 
 use compiler::delta::{self, Extent, Facts, Program, Spread};
-use compiler::ir::{Column, ColumnId, Merge, Relation, Removed, Scalar, SharedId, Step, Table, TempId, Type};
+use compiler::ir::{
+    Accumulate, Column, ColumnId, Merge, Relation, Removed, Scalar, SharedId, Step, Table, TempId, Type,
+};
 use compiler::sql::{self, Tables};
 use compiler::threshold::Threshold;
 use db::{Collection, Connection, DbError, DbResult, Planning, Queryable, Repeated, Scope, Value};
@@ -19,7 +21,7 @@ use db::{Collection, Connection, DbError, DbResult, Planning, Queryable, Repeate
 const ROW_GROUP: Threshold = Threshold::of(122_880);
 
 /// Without the optimizer, a MERGE hashes all its target.
-const MOST_MERGED_AS_WRITTEN: Threshold = Threshold::of(10_000);
+pub const MOST_MERGED_AS_WRITTEN: Threshold = Threshold::of(10_000);
 
 /// Writing fewer rows of a stage is quick, whatever part of it they are.
 const FLOOD: Threshold = Threshold::of(50_000);
@@ -27,8 +29,24 @@ const FLOOD: Threshold = Threshold::of(50_000);
 /// Estimates of how many rows tables have, by the SQL that names them.
 pub type Sizes = HashMap<String, u64>;
 
-/// See [`Facts::is_scattered`]. It goes by the SQL that names a table, and a column.
-pub type Scattered = HashMap<(String, String), bool>;
+/// What was found out about the values of large tables. It goes by the SQL that names a table, and by columns.
+#[derive(Clone, Default)]
+pub struct Surveyed {
+    /// See [`Facts::is_scattered`].
+    scattered: HashMap<(String, String), bool>,
+    /// See [`Facts::distinct`]. It holds until the table has doubled.
+    distinct: HashMap<(String, String, u64), Vec<u64>>,
+}
+
+impl Surveyed {
+    pub fn extend(&mut self, other: Self) {
+        self.scattered.extend(other.scattered);
+        self.distinct.extend(other.distinct);
+    }
+}
+
+/// So many rows are copied in less time than any statement takes.
+const MOST_COPIED_ROWS: u64 = 2048;
 
 /// A smaller table is scanned in a few milliseconds.
 const VERY_LARGE: Threshold = Threshold::of(2_000_000);
@@ -82,7 +100,7 @@ pub struct Reuse<'a> {
     pub pending: HashMap<usize, &'a Collection<'a>>,
     /// The source and the column of each sorted copy, by its number.
     pub sorted: HashMap<usize, (usize, String)>,
-    pub scattered: &'a mut Scattered,
+    pub surveyed: &'a mut Surveyed,
 }
 
 pub struct Executor<'a> {
@@ -185,8 +203,8 @@ impl<'a> Executor<'a> {
     /// Whether a step can find the rows that it writes without the optimizer.
     fn has_small_target(&mut self, step: &Step) -> DbResult<bool> {
         Ok(match step {
-            Step::Merge(merge) => {
-                self.plain_rows(Table::State(merge.stage))?.is_some_and(|rows| rows <= MOST_MERGED_AS_WRITTEN.get())
+            Step::Merge(Merge { stage, .. }) | Step::Accumulate(Accumulate { stage, .. }) => {
+                self.plain_rows(Table::State(*stage))?.is_some_and(|rows| rows <= MOST_MERGED_AS_WRITTEN.get())
             }
             Step::Delete { stage, .. } => {
                 self.plain_rows(Table::State(*stage))?.is_some_and(|rows| rows < delta::LARGE.get())
@@ -228,6 +246,7 @@ impl<'a> Executor<'a> {
                 return Ok(());
             }
             Step::Merge(merge) => ("write groups", merge.stage, Some(&mut merge.rows)),
+            Step::Accumulate(step) => ("write groups", step.stage, Some(&mut step.rows)),
             Step::Load { stage, .. } => ("build stage", *stage, None),
             Step::Compute { purpose, stage, rows, .. } => (*purpose, *stage, Some(rows)),
             Step::Insert { stage, rows, .. } => ("insert rows", *stage, Some(rows)),
@@ -273,12 +292,29 @@ impl<'a> Executor<'a> {
     }
 
     fn collect(&mut self, temp: TempId, rows: &Relation, planning: Planning) -> DbResult<u64> {
+        if let Some(copy) = self.copied(rows)? {
+            return Ok(self.temps.entry(temp).or_insert(copy).rows);
+        }
         let (scope, query) = self.print(|tables| sql::step_query(rows, tables));
         let is_stored = |operator: &&Relation| matches!(operator, Relation::Scan { table, .. } if self.collection(*table).is_none());
         let names_no_table = planning == Planning::Once && !rows.operators().iter().any(is_stored);
         let planning = if names_no_table { Planning::ForGood } else { planning };
         let collected = self.repeated(scope, planning).collect(self.connection, &query)?;
         Ok(self.temps.entry(temp).or_insert(collected).rows)
+    }
+
+    /// The rows without a statement, if they are only some columns of a few rows that are in memory.
+    fn copied(&self, rows: &Relation) -> DbResult<Option<Collection<'a>>> {
+        let Relation::Scan { table, columns } = rows.core() else { return Ok(None) };
+        let drops_rows = |operator: &&Relation| matches!(operator, Relation::Filter { predicates, .. } if predicates.iter().any(|test| *test != Scalar::boolean(true)));
+        let source = self.collection(*table).filter(|source| source.rows <= MOST_COPIED_ROWS);
+        let Some(source) = source.filter(|_| !rows.operators().iter().any(drops_rows)) else { return Ok(None) };
+        let names = |column: &Column| {
+            let origin = rows.origin(column)?;
+            Some((columns.iter().find(|(_, own)| own == origin)?.0.as_str(), column.label()))
+        };
+        let names: Option<Vec<(&str, String)>> = rows.columns().iter().map(names).collect();
+        names.map_or(Ok(None), |names| source.renamed(self.connection, &names))
     }
 
     /// Keeps some rows of a step in a table of their own, and gives a read of it.
@@ -329,7 +365,9 @@ impl<'a> Executor<'a> {
                 self.work.rows_recomputed += rows;
             }
             // Deleted rows count too, since a scan meets them until a checkpoint moves the others up.
-            Step::Insert { stage, .. } | Step::Merge(Merge { stage, .. }) => {
+            Step::Insert { stage, .. }
+            | Step::Merge(Merge { stage, .. })
+            | Step::Accumulate(Accumulate { stage, .. }) => {
                 *self.written.entry(*stage).or_default() += rows;
                 if let Some(size) = self.sizes.get_mut(&(self.tables)(Table::State(*stage))) {
                     let level = |size: u64| (size as f64).log(1.125) as u32;
@@ -379,7 +417,7 @@ impl Facts for Executor<'_> {
         let Some(rows) = self.plain_rows(table)?.filter(|rows| *rows >= VERY_LARGE.get()) else { return Ok(false) };
         let (name, connection) = ((self.tables)(table), self.connection);
         let Some(reuse) = &mut self.reuse else { return Ok(false) };
-        Ok(match reuse.scattered.entry((name.clone(), column.to_owned())) {
+        Ok(match reuse.surveyed.scattered.entry((name.clone(), column.to_owned())) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(unknown) => *unknown.insert(spread::is_scattered(connection, &name, rows, column)?),
         })
@@ -409,10 +447,17 @@ impl Facts for Executor<'_> {
     fn distinct(&mut self, stage: SharedId, columns: &[&str]) -> DbResult<Vec<u64>> {
         let counts =
             sql::list(columns, |name| format!("coalesce(stats({}).approx_unique::BIGINT, 0)", sql::identifier(name)));
-        let query = format!("SELECT [{counts}] FROM {} LIMIT 1", (self.tables)(Table::State(stage)));
+        let table = (self.tables)(Table::State(stage));
+        let query = format!("SELECT [{counts}] FROM {table} LIMIT 1");
+        let key = (table, counts, self.rows(Table::State(stage))?.next_power_of_two());
+        if let Some(known) = self.reuse.as_ref().and_then(|reuse| reuse.surveyed.distinct.get(&key)) {
+            return Ok(known.clone());
+        }
         // Not every kind of table has such statistics.
-        let known = self.connection.describe(&query).is_ok().then(|| self.connection.first(&query, &[])).transpose()?;
-        Ok(known.flatten().unwrap_or(vec![0; columns.len()]))
+        let found = self.connection.describe(&query).is_ok().then(|| self.connection.first(&query, &[])).transpose()?;
+        let found = found.flatten().unwrap_or(vec![0; columns.len()]);
+        self.reuse.iter_mut().for_each(|reuse| drop(reuse.surveyed.distinct.insert(key.clone(), found.clone())));
+        Ok(found)
     }
 
     fn sample(&mut self, temp: TempId, column: &Column) -> DbResult<Vec<i64>> {

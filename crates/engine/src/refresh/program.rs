@@ -11,7 +11,7 @@ use db::{Author, DbResult, Queryable, Scope, params};
 use super::pending_changes::PendingChanges;
 use crate::catalog::{Definition, View};
 use crate::error::Result;
-use crate::execute::{Executor, Reuse, Sizes, Work};
+use crate::execute::{Executor, MOST_MERGED_AS_WRITTEN, Reuse, Sizes, Work};
 use crate::source::{instant, recorded_instant};
 use crate::transaction::{AnyTransaction, ReadTransaction};
 use crate::view::query_for_today;
@@ -86,8 +86,9 @@ pub fn run_program<'s, Tx: AnyTransaction<'s>>(
     let is_plain = plain_tables(tx, view, changes)?;
     let is_load = program.steps.iter().any(|step| matches!(step, Step::Load { .. }));
     let copies = tx.catalog()?.sorted_copies(view)?.into_iter().enumerate();
-    let sorted = copies.filter_map(|(number, own)| own.sorted_at.map(|_| (number, (own.source, own.column)))).collect();
-    let mut scattered = tx.findings().statistics.scattered.clone();
+    let sorted =
+        copies.filter(|(_, own)| own.is_ready()).map(|(number, own)| (number, (own.source, own.column))).collect();
+    let (mut surveyed, before) = (tx.findings().statistics.surveyed.clone(), sizes.clone());
     let run = |tx: &mut Tx| {
         let is_plain = &|table: Table| is_plain.contains(&table);
         let reuse = match is_load {
@@ -97,7 +98,7 @@ pub fn run_program<'s, Tx: AnyTransaction<'s>>(
                 is_plain,
                 pending: changes.in_memory(),
                 sorted,
-                scattered: &mut scattered,
+                surveyed: &mut surveyed,
             }),
         };
         let executor = Executor::new(connection, &tables, &mut sizes).watched_by(&watcher).reusing(reuse);
@@ -106,8 +107,15 @@ pub fn run_program<'s, Tx: AnyTransaction<'s>>(
     };
     let work = caller.as_defined(&view.definition, runs_query, |tx| tx.beside_others(run))?;
     let tx = &mut caller.reader();
-    tx.findings().sizes.extend(sizes);
-    tx.findings().statistics.scattered.extend(scattered);
+    for (table, rows) in sizes {
+        // Updated rows count as new ones, so a table that seems to have outgrown its kept plans is measured again.
+        let has_passed = |limit: u64| before.get(&table).is_some_and(|old| (*old..rows).contains(&limit));
+        match !is_load && [MOST_MERGED_AS_WRITTEN.get(), delta::LARGE.get() - 1].into_iter().any(has_passed) {
+            true => tx.findings().sizes.remove(&table),
+            false => tx.findings().sizes.insert(table, rows),
+        };
+    }
+    tx.findings().statistics.surveyed.extend(surveyed);
     Ok(work)
 }
 

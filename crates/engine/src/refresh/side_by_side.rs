@@ -31,8 +31,7 @@ pub fn is_self_contained(tx: &mut ReadTransaction, view: &View) -> Result<bool> 
         && !store.homes_with_remote_registry().contains(&view.home)
         && sink::of(&store, view).is_empty()
         && store.note(view, Note::AfterHookOwed).is_none();
-    Ok(is_plain
-        && ["before", "after", "replace"].iter().all(|mode| store.hooks(view, mode).is_ok_and(|own| own.is_empty())))
+    Ok(is_plain && store.all_hooks(view).is_ok_and(|hooks| hooks.is_empty()))
 }
 
 /// What must be known before any of the views can start.

@@ -76,7 +76,7 @@ fn signs_of_few(changes: &Changes) -> Result<Profile> {
 }
 
 fn signs(tx: &mut ReadTransaction, source: &TrackedTable, own: &Changes) -> Result<Profile> {
-    let (changes, range) = (own.count, [source.last_batch - own.count, source.last_batch]);
+    let (changes, range) = (own.count, [own.count, source.stamp]);
     if let Some((_, known)) = tx.findings().statistics.signs.get(&source.id()).filter(|(own, _)| *own == range) {
         return Ok(known.clone());
     }

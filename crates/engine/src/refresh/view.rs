@@ -86,7 +86,7 @@ pub(super) fn scan_sources(tx: &mut Writer, view: &View, request: Request) -> Re
 }
 
 /// Whether a view has nothing pending, by what is known without a query.
-fn is_known_idle(tx: &mut ReadTransaction, view: &View) -> Result<bool> {
+pub(super) fn is_known_idle(tx: &mut ReadTransaction, view: &View) -> Result<bool> {
     let tracker = tx.tracker()?;
     Ok(view.definition.full_refresh.is_none()
         && tracker.store.note(view, Note::ConstantsOwed).is_none()

@@ -9,13 +9,13 @@ use super::cluster::recluster;
 use super::cost::is_large;
 use super::observers::{Before, Observers, keep_rows_before, report_rows_since};
 use super::pending_changes::PendingChanges;
-use super::program::run_program;
+use super::program::{run_program, stage_sizes};
 use super::report::Request;
 use super::sorted::{count_scans, update_sorted_copies};
 use super::statistics::profiles;
 use crate::catalog::{Note, View};
 use crate::error::Result;
-use crate::execute::Work;
+use crate::execute::{MOST_MERGED_AS_WRITTEN, Work};
 use crate::settings::Mode;
 use crate::sink::Change;
 use crate::source::Tick;
@@ -36,7 +36,9 @@ pub fn work_from_changes(
     let (plan, goes_by_cost) = (view.plan()?, request.mode == Mode::Auto);
     note_index_change(tx, view)?;
     let is_small = changes.0.iter().all(|source| source.size < LARGE_SOURCE.get());
+    let groups = stage_sizes(tx, view)?.get(&view.state_table(&plan, plan.root().id)).copied();
     let options = Options {
+        has_few_groups: groups.is_some_and(|groups| groups <= MOST_MERGED_AS_WRITTEN.get()),
         careful,
         report_change: observers.wants_change(),
         without_merge: view.definition.is_in_lake,

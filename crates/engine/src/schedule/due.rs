@@ -9,12 +9,13 @@ use compiler::syntax::Occasion;
 use super::behind::refreshed_on;
 use super::on_change::{changed_views, files_to_watch, refresh_changed};
 use super::on_commit::refresh_outdated;
+use super::put_off::{LOOK_EVERY, has_put_off_work, use_pause};
 use super::remote::{remote_sources_to_watch, take_in_for_triggers};
 use super::triggers::{JobRun, due, run_triggers};
 use crate::catalog::{View, now};
 use crate::connector::{Remote, reread_registries, under_lease};
 use crate::error::Result;
-use crate::refresh::{Attempt, Method, RefreshOptions, refresh_in_order};
+use crate::refresh::{Attempt, Method, RefreshOptions, refresh_in_order, tend_sorted_copies};
 use crate::settings;
 use crate::sink::send_due;
 use crate::transaction::{Caller, ReadTransaction, Writer};
@@ -48,6 +49,8 @@ impl Event {
 pub struct Outlook {
     /// How long it is until something is due.
     pub next: Option<Duration>,
+    /// Whether there is work for a pause in the writes.
+    pub has_put_off_work: bool,
     /// Whether a write by another client could set off a trigger.
     pub watches_tables: bool,
     /// Whether any view is refreshed on change.
@@ -61,7 +64,7 @@ pub struct Outlook {
 impl Outlook {
     /// Whether [`run_due`] has anything to do. With `looks_outside`, the remote source of a trigger may have grown.
     pub fn has_work(&self, looks_outside: bool) -> bool {
-        self.next == Some(Duration::ZERO) || (looks_outside && !self.remote.is_empty())
+        self.next == Some(Duration::ZERO) || self.has_put_off_work || (looks_outside && !self.remote.is_empty())
     }
 
     pub fn is_idle(&self) -> bool {
@@ -91,11 +94,14 @@ pub fn outlook(tx: &mut Caller) -> Result<Outlook> {
         let now = now(tx.link());
         times.extend(triggers.iter().filter_map(|trigger| due(trigger, now)));
         times.extend((!changed_views(tx)?.is_empty()).then_some(now));
+        let has_put_off_work = has_put_off_work(tx)?;
+        times.extend(has_put_off_work.then(|| now + LOOK_EVERY));
         let (follows_changes, files) = (!refreshed_on(tx, Occasion::Change)?.is_empty(), files_to_watch(tx)?);
         let (remote, registry) = (remote_sources_to_watch(tx)?, tx.catalog()?);
         times.extend(registry.all_outgoing()?.iter().filter_map(|outgoing| outgoing.due(now)));
         times.extend((!registry.homes_with_remote_registry().is_empty()).then(|| now + chrono::TimeDelta::minutes(1)));
         Ok(Outlook {
+            has_put_off_work,
             follows_changes,
             files,
             remote,
@@ -124,8 +130,10 @@ pub fn run_due(tx: &mut Caller, report: &mut dyn FnMut(Event)) -> Result<()> {
         take_in_for_triggers(tx)?;
         run_triggers(tx, true, &mut |run| report(Event::Job(run)))?;
         refresh_outdated(tx)?;
+        tend_sorted_copies(tx)?;
         send_due(tx)
     });
+    let result = result.and_then(|()| use_pause(tx));
     tx.client.is_scheduling = false;
     tx.client.activity.set(String::new());
     result

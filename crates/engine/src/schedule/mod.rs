@@ -7,6 +7,7 @@ mod job;
 mod manifest;
 mod on_change;
 mod on_commit;
+mod put_off;
 mod remote;
 mod runner;
 mod scheduler;
@@ -21,6 +22,7 @@ pub use on_change::note_outside_change;
 pub use on_commit::{
     Reads, before_reading, before_transaction, changing, refresh_after_commit, refresh_before_commit, refresh_outdated,
 };
+pub use put_off::{do_what_was_put_off, make_way_for, save_progress};
 pub use remote::before_reading_remote;
 pub use scheduler::{Host, Seen, keep_running};
 pub use statements::{control_trigger, fire_triggers_on, reschedule};

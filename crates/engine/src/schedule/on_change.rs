@@ -59,14 +59,15 @@ pub fn refresh_changed(tx: &mut Writer, report: &mut dyn FnMut(Attempt)) -> Resu
     let (views, mut failed) = (cascading(tx, views, Cascade::Off)?, Vec::new());
     let views = not_paused(tx, views)?;
     let options = RefreshOptions { cascade: Some(Cascade::Off), pace: Pace::InOneCommit, ..RefreshOptions::default() };
-    refresh_in_order(tx, views.clone(), false, &options, &mut |attempt| match &attempt {
+    let report = &mut |attempt: Attempt| match &attempt {
         Attempt::Refreshed(refreshed) if refreshed.method == Method::Idle => {}
         Attempt::Failed { view, .. } | Attempt::Skipped { view, .. } => {
             failed.push(view.clone());
             report(attempt)
         }
         _ => report(attempt),
-    })?;
+    };
+    tx.with_writers_waiting(|tx| refresh_in_order(tx, views.clone(), false, &options, report))?;
     for view in views {
         let has_failed = failed.contains(&tx.display(&view));
         tx.findings().failing.extend(has_failed.then(|| view.id()));

@@ -7,13 +7,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use compiler::syntax::Occasion;
-use db::DbResult;
 
 use super::behind::{behind, refreshed_on};
 use super::triggers::writing;
 use crate::catalog::{Catalog, View};
 use crate::error::{Error, Result};
-use crate::refresh::{RefreshOptions, may_fail, may_refuse_rows, refresh_views_or_fail};
+use crate::refresh::{RefreshOptions, is_self_contained, may_fail, may_refuse_rows, refresh_views_or_fail};
 use crate::settings::{self, Cascade};
 use crate::sink;
 use crate::transaction::{Caller, ReadTransaction, TransactionStatus, WriteTransaction, Writer, conflict};
@@ -26,7 +25,7 @@ fn catch_up(tx: &mut Writer, views: Vec<Arc<View>>) -> Result<()> {
     let options = RefreshOptions { cascade: Some(Cascade::Off), ..RefreshOptions::default() };
     match behind(tx, views)? {
         views if views.is_empty() => Ok(()),
-        views => refresh_views_or_fail(tx, views, &options).map(drop),
+        views => tx.with_writers_waiting(|tx| refresh_views_or_fail(tx, views, &options).map(drop)),
     }
 }
 
@@ -69,7 +68,30 @@ pub fn refresh_before_commit(tx: &mut WriteTransaction) -> Result<bool> {
             return check_can_wait(tx, &views).map(|()| false);
         }
     }
-    refresh_outdated(tx).map(|()| true)
+    let postpones = can_postpone_progress(tx)?;
+    if postpones {
+        tx.store()?.postpone_progress();
+    }
+    refresh_outdated(tx)?;
+    if postpones {
+        tx.tracker()?.end_postponing()?;
+    }
+    Ok(true)
+}
+
+/// Whether nothing that the refreshes of this commit run can look at the system tables, or read the catalog again.
+fn can_postpone_progress(tx: &mut WriteTransaction) -> Result<bool> {
+    if tx.client.outdated.is_empty() || tx.has_missed_commits() || tx.is_rehearsing() || tx.is_helper() {
+        return Ok(false);
+    }
+    let outdated = tx.client.outdated.clone();
+    let views = following(tx, |view| outdated.contains(&view.id()))?;
+    let views = behind(tx, views)?;
+    let mut can = !views.is_empty() && tx.catalog()?.homes_with_remote_registry().is_empty();
+    for view in views {
+        can = can && is_self_contained(tx, &view)?;
+    }
+    Ok(can)
 }
 
 /// Fails if a refresh might refuse the transaction's writes, which it could not do after their commit. `views` are
@@ -77,8 +99,7 @@ pub fn refresh_before_commit(tx: &mut WriteTransaction) -> Result<bool> {
 fn check_can_wait(tx: &mut WriteTransaction, views: &[Arc<View>]) -> Result<()> {
     let mut refusing = tx.as_others_left_it(|store, written| {
         for view in on_the_way_to_commit(store, written) {
-            let hooks = ["before", "after", "replace"].map(|mode| store.hooks(&view, mode));
-            let has_hooks = !hooks.into_iter().collect::<DbResult<Vec<Vec<String>>>>()?.concat().is_empty();
+            let has_hooks = !store.all_hooks(&view)?.is_empty();
             let is_known = views.iter().any(|own| own.is(&view) && own.definition == view.definition);
             if has_hooks
                 || sink::of(store, &view).iter().any(|sink| sink.may_refuse())

@@ -16,7 +16,7 @@ use crate::bind::columns_of;
 use crate::capture::{subscribe, unsubscribe};
 use crate::catalog::{CaptureKind, Run, Time, Trigger, View, next_by_cron, now, retry_time};
 use crate::error::{Error, ErrorKind, Notice, Result};
-use crate::refresh::deliver;
+use crate::refresh::{deliver, tend_sorted_copies};
 use crate::sink::send_due;
 use crate::transaction::{Action, Caller, WriteTransaction, Writer, locked};
 use crate::view::audit_source;
@@ -199,6 +199,7 @@ pub fn follow_up(tx: &mut Writer) {
     }
     warnings.extend(send_due(tx).err().map(|error| error.to_string()));
     forget_views_without_schema(tx);
+    warnings.extend(tend_sorted_copies(tx).err().map(|error| format!("cannot sort a copy of a source: {error}")));
     warnings.extend(bound_logs(tx).err().map(|error| format!("cannot shorten the logs of changes: {error}")));
     tx.client.notices.extend(warnings.into_iter().map(Notice::Warning));
 }

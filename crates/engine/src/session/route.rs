@@ -4,10 +4,10 @@ use compiler::syntax::{Pipeline, SchemaChange, Statement, Verb, Write, mentioned
 
 use super::catch_up::catch_up;
 use super::outcome::{Outcome, discard};
-use super::set::{set, store_default_capture};
+use super::set::{note_setting, set, store_default_capture};
 use super::views::{change_index, change_view, create_view, refresh};
 use crate::apply::{apply_object, apply_table, apply_view, hooks_written, passed_over, rehearsed, write_hooks};
-use crate::capture::{Wrote, prepare, set_capture, write};
+use crate::capture::{Wrote, prepare, set_capture, write, write_in_group, written_out};
 use crate::catalog::{Schedule, detach_registries};
 use crate::connector::{move_registry, offer};
 use crate::error::{Error, Result};
@@ -17,7 +17,7 @@ use crate::inspect::{
 };
 use crate::schedule::{
     changing, control_trigger, create_template, create_trigger, drop_template, drop_trigger, fire_triggers_on,
-    reschedule, writing,
+    make_way_for, reschedule, writing,
 };
 use crate::settings::{self, Cascade};
 use crate::transaction::{Caller, ReadTransaction, Writer};
@@ -45,6 +45,10 @@ pub fn run<'s>(tx: &mut Caller<'s>, sql: &str) -> Result<Outcome<'s>> {
         statement => statement,
     };
     tx.check_confinement(sql, &statement)?;
+    make_way_for(tx, sql, &statement)?;
+    if matches!(statement, Statement::Set { .. } | Statement::Environment { .. }) {
+        note_setting(tx, sql);
+    }
     let outcome = match passed_over(tx, sql, &statement) {
         Some(actions) => Ok(actions.into()),
         None => catch_up(tx, sql, &statement).and_then(|()| dispatch(tx, sql, statement)),
@@ -75,7 +79,10 @@ fn dispatch<'s>(tx: &mut Caller<'s>, sql: &str, statement: Statement) -> Result<
         Statement::Write(statement) => run_write(tx, sql, &statement),
         Statement::Prepare { name, write } => Outcome::of(tx.exclusively(|tx| prepare(tx, sql, name, write))?),
         Statement::Execute(name) => match tx.client.prepared.get(&name).cloned() {
-            Some(statement) => run_write(tx, sql, &statement),
+            Some(prepared) => match tx.looking(|tx| written_out(tx, sql, &prepared))? {
+                Some((sql, write)) => run_write(tx, &sql, &write).map_err(Error::without_position),
+                None => run_write(tx, sql, &prepared.write),
+            },
             None => read(tx, sql),
         },
         Statement::Schema(change) if tokens(sql).next().is_some_and(|first| first.is("comment")) => {
@@ -148,6 +155,9 @@ fn dispatch<'s>(tx: &mut Caller<'s>, sql: &str, statement: Statement) -> Result<
 }
 
 fn run_write<'s>(tx: &mut Caller<'s>, sql: &str, statement: &Write) -> Result<Outcome<'s>> {
+    if let Some(rows) = write_in_group(tx, sql, statement)? {
+        return Ok(Outcome::Written(rows));
+    }
     let written = |tx: &mut Writer| {
         let each = statement.targets.iter().map(|target| tx.tables_reached(target.table.last()));
         Ok(each.collect::<Result<Vec<_>>>()?.into_iter().reduce(|all, next| &all | &next))

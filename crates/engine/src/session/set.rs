@@ -1,11 +1,15 @@
 //! `SET` and `RESET` of our settings.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use compiler::syntax::tokens;
 use db::{Connection, ErrorClass, FromValue, Queryable, Value, params};
 
 use crate::catalog::{Property, Time, parse_time};
 use crate::error::{Error, Result};
 use crate::settings::{self, Declaration, EXTENSION_SWITCHES, WantedCapture, setting_names};
-use crate::transaction::{ReadTransaction, Writer};
+use crate::transaction::{Caller, ReadTransaction, Writer};
 
 pub fn load_stored_settings(tx: &mut ReadTransaction) -> Result<()> {
     if tx.catalog()?.homes().next().is_some() {
@@ -14,6 +18,16 @@ pub fn load_stored_settings(tx: &mut ReadTransaction) -> Result<()> {
         stored.iter().try_for_each(|capture| connection.set(&settings::CAPTURE.0.full_name(), capture))?;
     }
     Ok(())
+}
+
+/// Due before a statement that may change what the session's later ones mean.
+pub fn note_setting(tx: &mut Caller, sql: &str) {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    // A computed value may differ from one session to the next, and a rollback may undo a setting.
+    let is_unique = tx.in_transaction() || tokens(sql).any(|token| token.is_any(&["(", "$"]));
+    let mut hasher = DefaultHasher::new();
+    (tx.client.settings_hash, sql, is_unique.then(|| LAST.fetch_add(1, Ordering::Relaxed))).hash(&mut hasher);
+    tx.client.settings_hash = hasher.finish();
 }
 
 /// `name` lacks its prefix, and stands at `position` of the statement.

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use compiler::delta::Profile;
+use compiler::ir::SharedId;
 
+use super::names::Place;
 use crate::bind::Schema;
 use crate::catalog::{Catalog, Id};
-use crate::execute::{Scattered, Sizes};
+use crate::execute::{Sizes, Surveyed};
 use crate::source::Known;
 use crate::source::table::Held;
 
@@ -67,6 +69,10 @@ pub struct Findings {
     pub failing: HashSet<Id>,
     /// The tracked tables that have row ids, each with the version of the schema in which it did.
     pub with_row_ids: HashMap<Id, u64>,
+    /// The unique keys of tables, by their places, each with the version of the schema that they hold for.
+    pub unique_keys: HashMap<Place, (u64, Vec<Vec<String>>)>,
+    /// The stages that are to be put in order when no writer waits, with their views.
+    pub to_recluster: HashSet<(Id, SharedId)>,
     pub tables: Known,
     pub sizes: Sizes,
     pub statistics: Statistics,
@@ -77,9 +83,9 @@ pub struct Findings {
 pub struct Statistics {
     /// Its selective columns, with its size at the time.
     pub selective: HashMap<Id, (u64, Vec<String>)>,
-    /// With the first and last change that it holds for.
+    /// With the number of changes, and the stamp of the table, that it holds for.
     pub signs: HashMap<Id, ([u64; 2], Profile)>,
-    pub scattered: Scattered,
+    pub surveyed: Surveyed,
 }
 
 impl Findings {

@@ -107,6 +107,11 @@ impl<'s> Caller<'s> {
         self.state.status != TransactionStatus::None || self.state.in_own_transaction
     }
 
+    /// Whether the statement under way is the user's own, and a transaction by itself.
+    pub fn is_by_itself(&self) -> bool {
+        !self.in_transaction() && self.state.is_idle() && self.state.depth == 0
+    }
+
     pub fn is_helper(&self) -> bool {
         self.state.turns.is_some()
     }
@@ -158,7 +163,8 @@ impl<'s> Caller<'s> {
         self.lock_within(Duration::ZERO)
     }
 
-    pub(super) fn lock(&mut self) -> Result<()> {
+    /// The same, after any wait.
+    pub(crate) fn lock(&mut self) -> Result<()> {
         self.within_lock_timeout(|tx, patience| Ok(tx.lock_within(patience)?.then_some(())))
     }
 

@@ -23,7 +23,13 @@ pub struct Client {
     /// The program and arguments that get the jobs which are not SQL.
     pub job_runner: Vec<String>,
     /// The prepared statements that write, by name.
-    pub prepared: HashMap<String, Write>,
+    pub prepared: HashMap<String, PreparedWrite>,
+    /// The same in two sessions only if they have run the same `SET` statements.
+    pub settings_hash: u64,
+    /// Whether the refresh under way holds up small writes, so that it puts off what takes long.
+    pub keeps_writers_waiting: bool,
+    /// The views that have a sorted copy to start or to finish.
+    pub to_sort: Vec<Id>,
     pub search_path: Option<SearchPath>,
     pub has_temporary_objects: bool,
     pub may_have_temporary_macros: bool,
@@ -56,6 +62,14 @@ pub struct Client {
     pub is_scheduling: bool,
     pub remote: Registries,
     pub programs: Compiled,
+}
+
+#[derive(Clone)]
+pub struct PreparedWrite {
+    /// Without places in its text.
+    pub write: Write,
+    /// What follows `AS`, and the search path under which that was prepared.
+    pub text: Option<(String, String)>,
 }
 
 /// The state of a script that runs in apply mode, or is rehearsed.

@@ -57,6 +57,11 @@ impl WriteLock {
         })
     }
 
+    /// Whether anyone waits behind its holder.
+    pub fn is_wanted(&self) -> bool {
+        locked(&self.queue).0.len() > 1
+    }
+
     fn join_queue(self: &Arc<Self>, shares: bool) -> Ticket {
         let (queue, last) = &mut *locked(&self.queue);
         *last += 1;

@@ -29,10 +29,11 @@ mod written;
 
 pub use caches::Snapshot;
 pub use caller::{Caller, TransactionState};
-pub use client::{Action, Activity, Applying, Client};
+pub use client::{Action, Activity, Applying, Client, PreparedWrite};
 pub use company::{Claim, Company};
 pub use conflict::conflict;
 pub use helpers::Agenda;
+pub(crate) use lock::POLL;
 pub use lock::{WriteLock, locked};
 pub use names::{Place, search_path_of};
 pub use read::{AnyTransaction, ReadTransaction};

@@ -1,6 +1,8 @@
 //! The write lock, and the transactions that are made under it.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::Duration;
 
 use db::{DbResult, ErrorClass, Scope};
 
@@ -9,7 +11,7 @@ use super::caller::Caller;
 use super::read::{AnyTransaction, ReadTransaction};
 use crate::catalog::{Note, Store, View};
 use crate::connector::Lease;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::schedule::{refresh_after_commit, refresh_before_commit};
 use crate::source::Tracker;
 use crate::view::check_before_commit;
@@ -87,6 +89,33 @@ impl<'s> Writer<'_, 's> {
     pub fn with_given<T>(&mut self, given: Scope, work: impl FnOnce(&mut Writer) -> T) -> T {
         let Caller { database, state, client, .. } = &mut *self.0.0;
         work(&mut Writer(ReadTransaction(&mut Caller::new(given, database, state, client))))
+    }
+
+    /// Runs refreshes on commit or on change, which put off what takes long.
+    pub fn with_writers_waiting<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.client.keeps_writers_waiting, true);
+        let value = work(self);
+        self.client.keeps_writers_waiting = outer;
+        value
+    }
+
+    /// Runs `work`, and interrupts it as soon as another session asks for the write lock.
+    pub fn giving_way(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let (lock, interrupter) = (&self.database.write_lock, self.link().interrupter());
+        let (done, watching) = std::sync::mpsc::channel::<()>();
+        let result = std::thread::scope(|scope| {
+            scope.spawn(move || {
+                while watching.recv_timeout(Duration::from_millis(1)) == Err(RecvTimeoutError::Timeout) {
+                    if lock.is_wanted() {
+                        return interrupter.interrupt();
+                    }
+                }
+            });
+            let _done = done;
+            work(self)
+        });
+        self.link().forget_interrupt();
+        result.or_else(|error| if error.kind() == ErrorKind::Interrupted { Ok(()) } else { Err(error) })
     }
 
     /// Leaves no change in memory alone.

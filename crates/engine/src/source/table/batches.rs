@@ -148,6 +148,10 @@ impl Known {
         }
     }
 
+    fn has_no_open_batch(&self, table: &TrackedTable) -> bool {
+        closes_at_once(table) || self.open.get(&table.id()).is_some_and(|open| open.changes == 0)
+    }
+
     pub fn is_polled(&self, table: &Id) -> bool {
         self.polled.contains(table)
     }
@@ -261,12 +265,20 @@ impl<Access> Tracker<'_, Access> {
     }
 
     pub fn is_known_idle(&self, reader: &str, table: &TrackedTable) -> bool {
-        let is_closed = closes_at_once(table) || self.known.open.get(&table.id()).is_some_and(|open| open.changes == 0);
-        is_closed && self.is_all_logged(table) && table.ahead_of(reader) == 0
+        self.known.has_no_open_batch(table) && self.is_all_logged(table) && table.ahead_of(reader) == 0
     }
 }
 
 impl Tracker<'_> {
+    /// See [`Store::postpone_progress`](crate::catalog::Store::postpone_progress).
+    pub fn end_postponing(&mut self) -> DbResult<()> {
+        self.store.end_postponing(|table| self.known.has_no_open_batch(table))
+    }
+
+    pub fn save_progress(&mut self) -> DbResult<()> {
+        self.store.save_progress(|table| self.known.has_no_open_batch(table))
+    }
+
     /// Puts all that has happened to one of a reader's tables into closed batches, and gives the table as it is then.
     pub fn close_batch_for(&mut self, reader: &Id, table: &TrackedTable) -> DbResult<TrackedTable> {
         let kind = capture(table.capture);

@@ -17,7 +17,7 @@ mod view;
 
 pub use batches::{Known, Staleness, rows_after};
 pub use changes::{TIMESTAMP, column_list, difference, log};
-pub use choice::{column_against_triggers, primary_key};
+pub use choice::{column_against_triggers, primary_key, unique_keys};
 pub use held::{Held, MOST_HELD_VALUES, hold_or_log, reading_changes};
 pub use logged_write::{Repeatable, Written};
 pub use snapshot::{Survey, has_row_ids, rows_unlike_copy};

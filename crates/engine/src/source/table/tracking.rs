@@ -61,6 +61,7 @@ impl Tracker<'_> {
                     capture,
                     columns,
                     last_batch: 0,
+                    unnumbered: 0,
                     row_count: 0,
                     checksum: None,
                     cursors,

@@ -35,6 +35,8 @@ pub struct Written<'a, 's> {
     pub may_skip_log: bool,
     /// Whether its changes are likely to be read before they are committed.
     pub holds: bool,
+    /// Whether it picks one row by a unique key.
+    pub is_by_key: bool,
 }
 
 /// What of a plain UPDATE or DELETE gives the same values when it is evaluated twice.
@@ -101,7 +103,9 @@ impl Tracker<'_> {
     /// number.
     pub fn insert_values(&mut self, given: &Scope, sql: &str, table: &TrackedTable, holds: bool) -> DbResult<u64> {
         let statement = format!("{sql} RETURNING {}1::BIGINT AS {MULTIPLICITY}", column_list(table, false));
-        let rows = self.connection.as_user(|_| given.collect(self.connection, &statement))?;
+        let (planning, settings) = given.keeping;
+        let insert = given.clone().repeated(planning).under(settings);
+        let rows = self.connection.as_user(|_| insert.collect(self.connection, &statement))?;
         self.add_changes(table, &rows, holds).map_err(DbError::without_position)?;
         self.known.count_logged(table, rows.rows, rows.rows as i64);
         Ok(rows.rows)
@@ -124,6 +128,15 @@ impl Tracker<'_> {
                 .count_write(table, reach, results.written()?)
                 .map_err(DbError::without_position)
                 .map(|()| results);
+        }
+        if let [(table, Some(Reach::Filtered(filter)))] = written.tables.as_slice()
+            && written.is_by_key
+            && capture(table.capture).is_polled()
+            && let Some((changes, growth)) =
+                self.log_directly(written, table, filter).map_err(DbError::without_position)?
+        {
+            self.known.count_logged(table, changes, growth);
+            return connection.as_user(|_| written.given.start(written.sql)?.finish());
         }
         for (table, reach) in &written.tables {
             self.suspend(table).map_err(DbError::without_position)?;

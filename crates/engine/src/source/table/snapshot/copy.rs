@@ -164,7 +164,7 @@ impl<'a> TableCopy<'a> {
     ) -> DbResult<bool> {
         // Counting its rows is worth a statement only now and then.
         let step = (closed.row_count / 16).max(4096).next_power_of_two();
-        if closed.last_batch / step == before.last_batch / step {
+        if closed.changes_so_far() / step == before.changes_so_far() / step {
             return Ok(false);
         }
         let rows: u64 =

@@ -57,10 +57,12 @@ impl<Access> Tracker<'_, Access> {
 impl Tracker<'_> {
     /// For a copy that is not worth bringing up to date. No batch may be open.
     pub(super) fn drop_or_retake_copy(&mut self, table: &TrackedTable) -> DbResult<()> {
-        if !self.may_lose_change(table) || self.store.last_scan(table).is_some() {
-            return self.retake_copy(table);
+        match () {
+            _ if self.may_lose_change(table) && self.store.last_scan(table).is_none() => self.drop_copy(table, "true"),
+            // Writers may be waiting for this refresh.
+            _ if self.may_owe_copy(table) && self.store.has_occasions() => self.drop_copy(table, OWED),
+            _ => self.retake_copy(table),
         }
-        self.drop_copy(table, "true")
     }
 
     /// `in_its_place` is what is kept of the table instead.
