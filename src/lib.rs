@@ -8,6 +8,7 @@ mod cli;
 pub mod driver;
 mod library;
 mod render;
+mod session;
 mod shell;
 
 pub use cli::main;

@@ -6,14 +6,17 @@ use db::{Interrupter, Value};
 use duckdb::arrow::array::RecordBatch;
 use engine::error::Result;
 use engine::refresh::Refreshed;
-use engine::session::{Batches, Rows, Table};
+use engine::session::{Batches, Rows, Runner, Table};
+
+use crate::session::{self, Frame};
 
 /// A DuckDB database that can have materialized views. It stays open until its last clone and session are dropped.
 ///
 /// Give each thread its own session, with [`Database::connect`]. Their writes and refreshes take turns, and a
-/// transaction keeps its turn from its first write to its end.
+/// transaction keeps its turn from its first write to its end. If `openivm serve` holds the file, the sessions go
+/// through that server.
 #[derive(Clone)]
-pub struct Database(pub(crate) engine::database::Database);
+pub struct Database(pub(crate) session::Database);
 
 impl Database {
     /// Opens a database file, which is created if it does not exist.
@@ -32,7 +35,7 @@ impl Database {
     }
 
     pub(crate) fn open_with(path: Option<&Path>, read_only: bool, options: &[(String, String)]) -> Result<Self> {
-        engine::database::Database::open(path, read_only, options, connectors::ALL).map(Self)
+        session::Database::open(path, read_only, options).map(Self)
     }
 
     /// A new session.
@@ -62,7 +65,7 @@ impl Database {
 /// assert_eq!(session.query("SELECT n FROM popular")?.rows, [[Some("4".to_owned())]]);
 /// # Ok::<(), openivm::Error>(())
 /// ```
-pub struct Session(pub(crate) engine::session::Session);
+pub struct Session(session::Session);
 
 impl Session {
     /// The first session of [`Database::open`].
@@ -92,7 +95,7 @@ impl Session {
 
     /// Runs a script, and gives the rows of its last statement as text.
     pub fn query(&mut self, script: &str) -> Result<Table> {
-        self.0.query(script)
+        self.0.run_script(script, Table::of)
     }
 
     /// Runs one statement, in which `?` or `$1`, `$2` and so on stand for `parameters`. Gives the number of rows that
@@ -113,16 +116,16 @@ impl Session {
 
     /// Inserts a batch into a table, whose name is as in SQL. Columns are matched by name, and cast as by `INSERT`.
     pub fn append(&mut self, table: &str, batch: &RecordBatch) -> Result<u64> {
-        self.0.append(table, batch)
+        self.0.append(table.to_owned(), Frame(batch.schema(), vec![batch.clone()]))
     }
 
     /// Refreshes a view, and those that `openivm_cascade_refresh` adds, in order. The name is as in SQL.
     pub fn refresh(&mut self, view: &str) -> Result<Vec<Refreshed>> {
-        self.0.refresh(view)
+        self.0.refresh(view.to_owned())
     }
 
     /// A handle by which another thread can cancel this session's statements.
     pub fn interrupter(&self) -> Interrupter {
-        self.0.interrupter()
+        self.0.link().interrupter()
     }
 }

@@ -26,7 +26,7 @@ type Place = [String; 3];
 type Descriptions = (Option<String>, Vec<(String, bool, String)>);
 
 /// The code, the message and the number of rows for dbt's log, and the described columns that the view lacks.
-type ModelOutcome = (&'static str, String, Option<u64>, Vec<String>);
+type ModelOutcome = (String, String, Option<u64>, Vec<String>);
 
 fn docs((view, columns): Descriptions) -> Docs {
     Docs { view, columns }
@@ -236,11 +236,11 @@ impl Session {
         self.run_next(py, move |driver| driver.changes(&view, consumer, snapshot))
     }
 
-    fn view_places(&self, py: Python) -> PyResult<Vec<(String, String, String)>> {
+    fn view_places(&self, py: Python) -> PyResult<Vec<Place>> {
         self.run_next(py, Driver::view_places)
     }
 
-    fn difference(&self, py: Python, definition: String) -> PyResult<Option<&'static str>> {
+    fn difference(&self, py: Python, definition: String) -> PyResult<Option<String>> {
         self.run_next(py, move |driver| driver.difference(&definition))
     }
 
@@ -248,7 +248,7 @@ impl Session {
         self.run_next(py, Driver::list_macros)
     }
 
-    fn look_up(&self, py: Python, place: Place) -> PyResult<(Option<&'static str>, Vec<String>)> {
+    fn look_up(&self, py: Python, place: Place) -> PyResult<(Option<String>, Vec<String>)> {
         self.run_next(py, move |driver| driver.look_up(place))
     }
 
@@ -259,7 +259,7 @@ impl Session {
         query: String,
         descriptions: Option<Descriptions>,
     ) -> PyResult<Option<Vec<String>>> {
-        self.run_next(py, move |driver| driver.keep_plain_view(place, &query, descriptions.map(docs).as_ref()))
+        self.run_next(py, move |driver| driver.keep_plain_view(place, &query, descriptions.map(docs)))
     }
 
     fn materialize(
@@ -273,12 +273,12 @@ impl Session {
         let (from_nothing, keeps_definition) = how;
         let request = ModelRequest { definition, label, from_nothing, keeps_definition, docs: descriptions.map(docs) };
         let Materialized { code, summary, rows, missing_columns } =
-            self.run_next(py, move |driver| driver.materialize(&request))?;
+            self.run_next(py, move |driver| driver.materialize(request))?;
         Ok((code, summary, rows, missing_columns))
     }
 
     fn views_to_prune(&self, py: Python, label: String, kept: Vec<Place>) -> PyResult<Vec<(Place, Option<String>)>> {
-        self.run_next(py, move |driver| driver.views_to_prune(&label, &kept))
+        self.run_next(py, move |driver| driver.views_to_prune(label, kept))
     }
 
     fn in_transaction(&self, py: Python) -> PyResult<bool> {

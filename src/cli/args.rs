@@ -91,6 +91,9 @@ pub struct Serve {
     /// A folder whose files clients and views may read and write
     #[arg(long, value_name = "FOLDER", value_hint = ValueHint::DirPath)]
     pub allow_path: Vec<PathBuf>,
+    /// Serve /metrics for Prometheus, and /health; a port alone is one on loopback
+    #[arg(long, value_name = "ADDRESS")]
+    pub metrics: Option<String>,
     /// How many clients may be connected at once
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..))]
     pub max_connections: u16,

@@ -12,7 +12,7 @@ use anyhow::Result;
 use args::{Arguments, CascadeMode, Command, Common, RefreshMode, Serve, Shell};
 use clap::error::ErrorKind as Usage;
 use clap::{CommandFactory, Parser};
-use engine::database::repair_torn_block;
+use engine::database::{repair_torn_block, served_at};
 use engine::error::{Error, ErrorKind, Notice, suggestion};
 use engine::inspect::Subscription;
 use engine::refresh::RefreshOptions;
@@ -121,13 +121,12 @@ fn open(command: &Command, named: Option<PathBuf>, common: &Common) -> Result<Co
     let wait = common.wait.filter(|_| !matches!(command, Command::Watch { .. })).unwrap_or_default();
     let warn = |notices| Output::new(common.format, common.color, false, Box::new(|| {})).notices(notices);
     // A command that only looks repairs the file too, unless it was told not to write.
-    if let Some(path) = path.as_ref().filter(|_| read_only && !common.readonly) {
+    if let Some(path) = path.as_ref().filter(|path| read_only && !common.readonly && served_at(path).is_none()) {
         warn(repair_torn_block(path)?.map(Notice::Warning).into_iter().collect());
     }
-    let session = Database { path, read_only, wait }.open()?;
-    warn(session.database().0.take_opening_notices());
+    let session = Database { path, read_only, wait, must_hold: matches!(command, Command::Serve(_)) }.open()?;
     let mut console = Console::new(session, common.format, common.color, common.quiet)?;
-    console.set_job_runner(common.job_runner.clone().map(|words| words.0).unwrap_or_default());
+    console.set_job_runner(common.job_runner.clone().map(|words| words.0).unwrap_or_default())?;
     // Its output is a program, and nothing else.
     let is_quiet = console.output.quiet;
     console.output.quiet |= matches!(command, Command::Compile { .. } | Command::Dump);
@@ -160,7 +159,7 @@ fn run(command: Command, named: Option<PathBuf>, common: &Common) -> Result<u8> 
             }
             Command::Serve(given) => {
                 interrupt::also_on_termination()?;
-                return serve(&server_options(given, path, common), &|| open().map(Console::into_session)).map(|()| 0);
+                return serve(&server_options(given, path, common), &|| open()?.into_session()).map(|()| 0);
             }
             _ => {}
         }
@@ -221,6 +220,7 @@ fn run(command: Command, named: Option<PathBuf>, common: &Common) -> Result<u8> 
 fn server_options(given: &Serve, path: &Path, common: &Common) -> Options {
     let Serve { max_connections, statement_timeout, idle_timeout, .. } = *given;
     let program = Program {
+        attend: crate::session::attend,
         must_stop: || interrupt::check().is_err(),
         explanation: |explanation| Output::to_text(Format::Box, |output| Ok(output.explanations(&[explanation])?)),
         refreshed: |view| refresh_line(view, false, Palette::new(ColorChoice::Never, false)),
@@ -230,6 +230,7 @@ fn server_options(given: &Serve, path: &Path, common: &Common) -> Options {
         program,
         path: path.to_owned(),
         listen: given.listen.clone(),
+        metrics: given.metrics.clone(),
         tls: given.tls_cert.clone().zip(given.tls_key.clone()),
         folders: given.allow_path.clone(),
         limits: Limits { connections: max_connections.into(), statement: statement_timeout, idle: idle_timeout },

@@ -2,21 +2,23 @@
 //!
 //! The Python package is built on this. It is no part of the Rust API, and may change in any release.
 
-mod models;
+pub(crate) mod models;
 mod reports;
 
 use std::path::Path;
 
+use compiler::sql::{identifier, literal};
 use compiler::syntax::{Piece, Statement, insert_of_parameters, number_named_parameters, route};
 use db::{Cursor, ErrorClass, Interrupter, Value, file_lock, params};
 use duckdb::arrow::array::RecordBatch;
 use duckdb::arrow::datatypes::SchemaRef;
 use engine::error::{Error, Notice, Result};
-use engine::session::{Outcome, Session};
+use engine::session::{Outcome, Runner, discard};
 use engine::transaction::{TransactionStatus, statements};
 
 use crate::Database;
 use crate::render::{Location, error_text};
+use crate::session::Session;
 
 pub use crate::cli::main_with;
 pub use db::{Builder, FindFrame, Scalar};
@@ -117,7 +119,12 @@ impl Driver {
     /// Without a path the database is in memory. `options` are settings of DuckDB's.
     pub fn open(path: Option<&Path>, read_only: bool, options: &[(String, String)]) -> Result<Self> {
         file_lock::guard_attached_files();
-        Database::open_with(path, read_only, options)?.0.connect().map(Self::of)
+        let mut driver = Self::connect(&Database::open_with(path, read_only, options)?)?;
+        // A server's database is open already, so they can only be this session's.
+        for (name, value) in options.iter().filter(|_| driver.session.local().is_none()).collect::<Vec<_>>() {
+            driver.session.execute(&format!("SET SESSION {} = {}", identifier(name), literal(value)))?;
+        }
+        Ok(driver)
     }
 
     fn of(session: Session) -> Self {
@@ -126,7 +133,7 @@ impl Driver {
 
     /// Makes more drivers on the same database, also while this one is busy.
     pub fn database(&self) -> Database {
-        Database(self.session.database().clone())
+        Database(self.session.database())
     }
 
     /// Another session on an open database.
@@ -134,14 +141,14 @@ impl Driver {
         database.0.connect().map(Self::of)
     }
 
-    /// See [`Session::interrupter`].
+    /// See [`crate::Session::interrupter`].
     pub fn interrupter(&self) -> Interrupter {
-        self.session.interrupter()
+        self.session.link().interrupter()
     }
 
     /// Whether the user's transaction is open, or has failed.
     pub fn in_transaction(&self) -> bool {
-        self.session.status() != TransactionStatus::None
+        self.session.transaction() != TransactionStatus::None
     }
 
     /// The session's `TimeZone`.
@@ -151,7 +158,7 @@ impl Driver {
 
     /// The texts of the notices since the last call, each with whether it is a warning.
     pub fn take_notices(&mut self) -> Vec<(bool, String)> {
-        let all = self.notices.drain(..).chain(self.session.client().notices.drain(..));
+        let all = self.notices.drain(..).chain(self.session.notices().drain(..));
         all.map(|notice| match notice {
             Notice::Note(text) => (false, text),
             Notice::Warning(text) => (true, text),
@@ -163,7 +170,7 @@ impl Driver {
     fn end_statement(&mut self) {
         self.cursor = None;
         self.session.forget_frames();
-        self.notices.append(&mut self.session.client().notices);
+        self.notices.append(self.session.notices());
     }
 
     /// Runs a script. Its last statement takes the parameters, and gives the rows. `frames` makes a way to find them.
@@ -195,31 +202,27 @@ impl Driver {
     }
 
     fn run(&mut self, sql: &str, values: &[Value], keeps_rows: bool) -> Result<Executed> {
-        let (mut tx, sql) = match values.is_empty() {
-            true => (self.session.caller(), sql.to_owned()),
-            false => self.session.with_parameters(sql, values)?,
-        };
-        let results = match engine::session::run(&mut tx, &sql)? {
+        let connection = self.session.link().keep_alive();
+        let explanation = match self.session.run_with(sql, (!values.is_empty()).then_some(values))? {
             Outcome::Written(rows) => return Ok(Executed { columns: None, written: Some(rows) }),
-            Outcome::Rows(results) => results,
-            Outcome::Explained(explanation) => {
-                let text = params![reports::explanation_text(explanation)?];
-                tx.looking(|tx| tx.connection().with(text).start("SELECT $1 AS explanation"))?
+            Outcome::Rows(results) if !keeps_rows => return discard(results).map(|()| Executed::default()),
+            Outcome::Rows(results) => {
+                let columns =
+                    results.fields.iter().map(|field| (field.name.clone(), field.type_name.clone())).collect();
+                self.cursor = Some(Cursor::beside(connection, results));
+                return Ok(Executed { columns: Some(columns), written: None });
             }
+            Outcome::Explained(explanation) => reports::explanation_text(explanation)?,
             _ => return Ok(Executed::default()),
         };
-        if !keeps_rows {
-            return results.count().map(|_| Executed::default()).map_err(Error::typed_at(0));
-        }
-        let columns = results.fields.iter().map(|field| (field.name.clone(), field.type_name.clone())).collect();
-        self.cursor = Some(Cursor::new(tx.link(), results));
-        Ok(Executed { columns: Some(columns), written: None })
+        self.end_statement();
+        self.run("SELECT $1 AS explanation", &params![explanation], keeps_rows)
     }
 
     /// The error with the place in the statement in its message.
     fn failed(&mut self, error: Error, location: Option<Location>) -> Error {
         self.end_statement();
-        self.session.caller().after_error();
+        self.session.after_error();
         match location.filter(|_| error.position.is_some()) {
             Some(location) => error.clone().reworded(error_text(error, location)),
             None => error,
@@ -235,11 +238,8 @@ impl Driver {
         frames: &dyn Fn() -> FindFrame,
     ) -> Result<Executed> {
         // A row may refer to the one before it, which DuckDB finds only if that came in an earlier statement.
-        let links = self.caller().reading(|tx| {
-            let connection = tx.connection();
-            Ok(tx.schema().links(connection)?)
-        })?;
-        let plain = insert_of_parameters(sql).filter(|_| !links.has_foreign_keys);
+        let has_foreign_keys = self.session().has_foreign_keys()?;
+        let plain = insert_of_parameters(sql).filter(|_| !has_foreign_keys);
         let is_row = |set: &Parameters| matches!((set, plain), (Parameters::InOrder(row), Some((_, width))) if row.len() == width);
         let (mut sets, mut written) = (sets.into_iter().peekable(), None);
         while let Some(first) = sets.next() {
@@ -310,11 +310,7 @@ impl Driver {
     /// The rows that are left, but for the first `skipped`. `None` if the statement gave none, or they were taken.
     pub fn take_arrow(&mut self, skipped: usize) -> Result<Option<(SchemaRef, Vec<RecordBatch>)>> {
         let Some(cursor) = self.cursor.take() else { return Ok(None) };
-        let (schema, mut batches) = self
-            .session
-            .caller()
-            .looking(|tx| cursor.into_arrow(tx.connection()))
-            .map_err(|error| self.failed(error.into(), None))?;
+        let (schema, mut batches) = self.session.take_arrow(cursor).map_err(|error| self.failed(error.into(), None))?;
         batches.iter_mut().take(1).for_each(|first| *first = first.slice(skipped, first.num_rows() - skipped));
         self.end_statement();
         Ok(Some((schema, batches)))

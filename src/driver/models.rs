@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use compiler::syntax::{CreateView, Name, Piece, Statement, Token, route_in, tokens};
 use db::{Queryable, params};
+use engine::apply::{Difference, difference};
 use engine::bind::ObjectName;
 use engine::catalog::View;
 use engine::error::{Error, Result};
@@ -14,11 +15,13 @@ use engine::session::{Replaced, create_or_replace};
 use engine::settings::{self, Cascade};
 use engine::transaction::{Caller, Place, ReadTransaction, statements};
 use engine::view::{Comments, Defined, Detail, Translated, in_order, schedule_for, without_passwords};
+use serde::{Deserialize, Serialize};
 
 use super::{Driver, invalid};
 use crate::render::Location;
 
 /// The descriptions that a view is to have as its only comments.
+#[derive(Serialize, Deserialize)]
 pub struct Docs {
     /// That of the view itself.
     pub view: Option<String>,
@@ -27,6 +30,7 @@ pub struct Docs {
 }
 
 /// A model that is a materialized view.
+#[derive(Serialize, Deserialize)]
 pub struct ModelRequest {
     /// A `CREATE OR REPLACE MATERIALIZED VIEW`.
     pub definition: String,
@@ -41,9 +45,10 @@ pub struct ModelRequest {
 }
 
 /// What became of a model.
+#[derive(Serialize, Deserialize)]
 pub struct Materialized {
     /// `CREATE`, `REPLACE`, `REFRESH`, or `ALTER` for a refresh under a new schedule.
-    pub code: &'static str,
+    pub code: String,
     /// Such as `incremental, +1 ~2 -0 rows`.
     pub summary: String,
     /// How many rows were written, if they were counted.
@@ -84,7 +89,7 @@ impl Materialized {
         summary.extend(reason.map(|reason| format!(", because {reason}")));
         summary.extend(stale_because.map(|reason| format!("; still stale, because {reason}")));
         let rows = counts.map(|counts| counts.iter().sum()).or((method == Method::Idle).then_some(0));
-        Self { code, summary, rows, missing_columns: Vec::new() }
+        Self { code: code.to_owned(), summary, rows, missing_columns: Vec::new() }
     }
 
     fn built(tx: &mut Caller, Defined { view, reason }: Defined) -> Result<Self> {
@@ -95,7 +100,7 @@ impl Materialized {
             Some(reason) => ("REPLACE", format!("rebuilt, {size}, because {reason}")),
             None => ("CREATE", format!("created, {size}")),
         };
-        Ok(Self { code, summary, rows: Some(rows), missing_columns: Vec::new() })
+        Ok(Self { code: code.to_owned(), summary, rows: Some(rows), missing_columns: Vec::new() })
     }
 }
 
@@ -110,7 +115,17 @@ fn parsed(tx: &Caller, sql: &str) -> Result<CreateView> {
     }
 }
 
-fn materialize(tx: &mut Caller, sql: &str, request: &ModelRequest) -> Result<Materialized> {
+/// `request` has one statement.
+pub fn materialize(tx: &mut Caller, request: &ModelRequest) -> Result<Materialized> {
+    tx.check_confinement(&request.definition, &route_in(&request.definition, &|| tx.reads_spark())?)?;
+    // A transaction that looked before it had the lock would miss what others commit while it waits.
+    match tx.in_transaction() {
+        true => tx.exclusively(|tx| bring_up_to_date(tx, &request.definition, request)),
+        false => bring_up_to_date(tx, &request.definition, request),
+    }
+}
+
+fn bring_up_to_date(tx: &mut Caller, sql: &str, request: &ModelRequest) -> Result<Materialized> {
     // A comment before the query's first word would not be stored.
     let (start, comment) = (parsed(tx, sql)?.query.start, label_comment(&request.label));
     let at = start + tokens(&sql[start..]).next().map_or(0, |first| first.end());
@@ -173,6 +188,7 @@ fn same_plain_view(tx: &mut ReadTransaction, name: &Name, query: &str) -> Result
     let Some((place, false)) = tx.resolve(name)? else { return Ok(None) };
     let Some(stored) = tx.schema().view_sql(connection, &place)? else { return Ok(None) };
     let query = format!("(\n{query}\n)");
+    tx.check_confinement(&query, &Statement::Read)?;
     // Creating the view is what reports a query that does not bind.
     let Ok(columns) = connection.as_user(|user| user.describe(&format!("FROM {query}"))) else { return Ok(None) };
     let description = tx.schema().description(connection, &place)?;
@@ -214,71 +230,109 @@ fn has_query(tx: &mut ReadTransaction, stored: &str, respelled: &str, home: &str
     Ok(body.all(|token| token.is(";")))
 }
 
+pub fn list_macros(tx: &mut Caller) -> Result<()> {
+    let listing = tx.reading(|tx| Ok((!tx.catalog()?.views.is_empty()).then(|| tx.schema().clone())))?;
+    listing.map(|mut listing| tx.looking(|tx| listing.has_macros(tx.connection()))).transpose()?;
+    Ok(())
+}
+
+pub fn view_places(tx: &mut Caller) -> Result<Vec<Place>> {
+    tx.reading(|tx| Ok(tx.catalog()?.views.iter().map(|view| view.place()).collect()))
+}
+
+/// How a `CREATE MATERIALIZED VIEW` differs from the view of its name: by `query`, `options` or `schedule`.
+pub fn difference_of(tx: &mut Caller, sql: &str) -> Result<Option<String>> {
+    let create = parsed(tx, sql)?;
+    tx.check_confinement(&sql[create.query.clone()], &Statement::Read)?;
+    let word = |difference| match difference {
+        Difference::Query => "query",
+        Difference::Options => "options",
+        Difference::Schedule => "schedule",
+    };
+    let found = tx.reading(|tx| Translated::of(tx, sql, create)?.run(|sql, create| difference(tx, sql, create)))?;
+    Ok(found.map(word).map(String::from))
+}
+
+/// Whether a name is that of a `table`, a `view` or a `materialized_view`, and the indexes of the last.
+pub fn kind_at(tx: &mut Caller, place: Place) -> Result<(Option<String>, Vec<String>)> {
+    let name = Name(place.into());
+    tx.reading(|tx| {
+        let (kind, indexes) = match (tx.resolve(&name)?, tx.view_named(&name)?) {
+            (None, _) => (None, Vec::new()),
+            (Some((_, true)), _) => (Some("table"), Vec::new()),
+            (Some(_), None) => (Some("view"), Vec::new()),
+            (Some(_), Some(view)) => (Some("materialized_view"), tx.catalog()?.user_indexes(&view)?),
+        };
+        Ok((kind.map(String::from), indexes.into_iter().map(|index| index.name).collect()))
+    })
+}
+
+/// If the plain view at `place` is the one that `query` would make, sets its comments, and gives the described columns
+/// that it does not have.
+pub fn keep_plain_view(tx: &mut Caller, place: Place, query: &str, docs: Option<&Docs>) -> Result<Option<Vec<String>>> {
+    let name = Name(place.into());
+    let Some(place) = tx.reading(|tx| same_plain_view(tx, &name, query))? else { return Ok(None) };
+    docs.map_or(Ok(Vec::new()), |docs| docs.put_on(tx, &place)).map(Some)
+}
+
+/// The materialized views with this label that are not among `kept`, each before those that it reads. One that must stay
+/// comes with the name of a view that stays and reads it.
+pub fn views_to_prune(tx: &mut Caller, label: &str, kept: &[Place]) -> Result<Vec<(Place, Option<String>)>> {
+    let comment = label_comment(label);
+    let is_orphan = |view: &View| {
+        let typed = view.definition.spark_query.as_ref().unwrap_or(&view.definition.query);
+        typed.contains(&comment) && !kept.iter().any(|own| view.is_at(&own[0], &ObjectName::at(&own[0], own)))
+    };
+    tx.reading(|tx| {
+        let (all, mut doomed, mut found) = (tx.catalog()?.views.clone(), Vec::<Arc<View>>::new(), Vec::new());
+        for view in in_order(tx.catalog()?, all).into_iter().rev().filter(|view| is_orphan(view)) {
+            let readers = tx.catalog()?.dependants(&view);
+            let reader = readers.iter().find(|reader| !doomed.iter().any(|own| own.is(reader)));
+            found.push((view.place(), reader.map(|reader| tx.display(reader))));
+            doomed.extend(reader.is_none().then_some(view));
+        }
+        Ok(found)
+    })
+}
+
 impl Driver {
     /// Reads ahead what the first refresh would wait for.
     pub fn list_macros(&mut self) -> Result<()> {
-        let mut tx = self.caller();
-        let listing = tx.reading(|tx| Ok((!tx.catalog()?.views.is_empty()).then(|| tx.schema().clone())))?;
-        listing.map(|mut listing| tx.looking(|tx| listing.has_macros(tx.connection()))).transpose()?;
-        Ok(())
+        self.session().list_macros()
     }
 
-    /// Whether a name is that of a `table`, a `view` or a `materialized_view`, and the indexes of the last.
-    pub fn look_up(&mut self, place: Place) -> Result<(Option<&'static str>, Vec<String>)> {
-        let name = Name(place.into());
-        self.caller().reading(|tx| {
-            Ok(match (tx.resolve(&name)?, tx.view_named(&name)?) {
-                (None, _) => (None, Vec::new()),
-                (Some((_, true)), _) => (Some("table"), Vec::new()),
-                (Some(_), None) => (Some("view"), Vec::new()),
-                (Some(_), Some(view)) => {
-                    let indexes = tx.catalog()?.user_indexes(&view)?;
-                    (Some("materialized_view"), indexes.into_iter().map(|index| index.name).collect())
-                }
-            })
-        })
+    /// The database, the schema and the name of each materialized view.
+    pub fn view_places(&mut self) -> Result<Vec<Place>> {
+        self.session().view_places()
     }
 
-    /// If the plain view at `place` is the one that `query` would make, sets its comments, and gives the described
-    /// columns that it does not have.
-    pub fn keep_plain_view(&mut self, place: Place, query: &str, docs: Option<&Docs>) -> Result<Option<Vec<String>>> {
-        let (mut tx, name) = (self.caller(), Name(place.into()));
-        let Some(place) = tx.reading(|tx| same_plain_view(tx, &name, query))? else { return Ok(None) };
-        docs.map_or(Ok(Vec::new()), |docs| docs.put_on(&mut tx, &place)).map(Some)
+    /// How a `CREATE MATERIALIZED VIEW` differs from the view of its name.
+    pub fn difference(&mut self, sql: &str) -> Result<Option<String>> {
+        self.session.anchored(sql).and_then(|sql| self.session().difference(sql))
+    }
+
+    /// The kind of object at a place, and its indexes.
+    pub fn look_up(&mut self, place: Place) -> Result<(Option<String>, Vec<String>)> {
+        self.session().kind_at(place)
+    }
+
+    /// `None` unless the plain view at `place` is the one that `query` would make.
+    pub fn keep_plain_view(&mut self, place: Place, query: &str, docs: Option<Docs>) -> Result<Option<Vec<String>>> {
+        self.session.anchored(query).and_then(|query| self.session().keep_plain_view(place, query, docs))
     }
 
     /// Makes a materialized view equal its model, by the least work that does so.
-    pub fn materialize(&mut self, request: &ModelRequest) -> Result<Materialized> {
-        let mut pieces = statements(&request.definition);
+    pub fn materialize(&mut self, request: ModelRequest) -> Result<Materialized> {
+        let mut pieces = statements(&self.session.anchored(&request.definition)?);
         let Some(Piece { text, line }) = pieces.next().filter(|_| pieces.is_exhausted()) else {
             return Err(invalid("a model must be one query, and this one has more after a semicolon".to_owned()));
         };
-        let mut tx = self.caller();
-        // A transaction that looked before it had the lock would miss what others commit while it waits.
-        let done = match tx.in_transaction() {
-            true => tx.exclusively(|tx| materialize(tx, &text, request)),
-            false => materialize(&mut tx, &text, request),
-        };
+        let done = self.session().materialize(ModelRequest { definition: text.clone(), ..request });
         done.map_err(|error| self.failed(error, Some(Location { script: None, line, text })))
     }
 
-    /// The materialized views with this label that are not among `kept`, each before those that it reads. One that must
-    /// stay comes with the name of a view that stays and reads it.
-    pub fn views_to_prune(&mut self, label: &str, kept: &[Place]) -> Result<Vec<(Place, Option<String>)>> {
-        let comment = label_comment(label);
-        let is_orphan = |view: &View| {
-            let typed = view.definition.spark_query.as_ref().unwrap_or(&view.definition.query);
-            typed.contains(&comment) && !kept.iter().any(|own| view.is_at(&own[0], &ObjectName::at(&own[0], own)))
-        };
-        self.caller().reading(|tx| {
-            let (all, mut doomed, mut found) = (tx.catalog()?.views.clone(), Vec::<Arc<View>>::new(), Vec::new());
-            for view in in_order(tx.catalog()?, all).into_iter().rev().filter(|view| is_orphan(view)) {
-                let readers = tx.catalog()?.dependants(&view);
-                let reader = readers.iter().find(|reader| !doomed.iter().any(|own| own.is(reader)));
-                found.push((view.place(), reader.map(|reader| tx.display(reader))));
-                doomed.extend(reader.is_none().then_some(view));
-            }
-            Ok(found)
-        })
+    /// The views with this label that are not among `kept`, each with any view that keeps it.
+    pub fn views_to_prune(&mut self, label: String, kept: Vec<Place>) -> Result<Vec<(Place, Option<String>)>> {
+        self.session().views_to_prune(label, kept)
     }
 }

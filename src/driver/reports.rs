@@ -1,21 +1,15 @@
 //! Refreshes and reports for a driver. They come as lines of JSON, with the fields that the commands print.
 
-use std::sync::Arc;
-
-use compiler::syntax::{Statement, route_in};
 use db::{FromValue, Value};
-use engine::apply::{Difference, difference};
-use engine::catalog::View;
 use engine::error::{Error, Result};
-use engine::inspect::{Explanation, Subscription, explain_views, read_feed, status, verify};
+use engine::inspect::{Explanation, Subscription};
 use engine::refresh::{Attempt, Pace, RefreshOptions};
-use engine::session::refresh_views;
 use engine::settings::{self, Declaration};
-use engine::transaction::Caller;
-use engine::view::{Detail, Translated};
+use engine::view::Detail;
 
 use super::{Driver, invalid};
 use crate::render::{Format, Output};
+use crate::session::Session;
 
 /// `None` leaves a choice to the settings.
 pub struct RefreshRequest {
@@ -48,9 +42,10 @@ fn choice<T: FromValue>(argument: &str, setting: &Declaration, word: Option<&str
 }
 
 impl Driver {
-    pub(super) fn caller(&mut self) -> Caller<'_> {
+    /// Its session, for a call that ends the last statement.
+    pub(super) fn session(&mut self) -> &mut Session {
         self.end_statement();
-        self.session.caller()
+        &mut self.session
     }
 
     /// A failure is reported once the views that do not depend on the failed one are refreshed.
@@ -63,7 +58,7 @@ impl Driver {
             dry_run: false,
         };
         let mut attempts = Vec::new();
-        refresh_views(&mut self.caller(), &request.views, &options, &mut |attempt| attempts.push(attempt))?;
+        self.session().refresh_views(&request.views, &options, &mut |attempt| attempts.push(attempt))?;
         for attempt in &attempts {
             if let Attempt::Failed { view, error } = attempt {
                 return Err(error.clone().context(format_args!("cannot refresh {view}")));
@@ -74,51 +69,31 @@ impl Driver {
 
     /// Of the named views, or of all.
     pub fn status(&mut self, views: &[String]) -> Result<String> {
-        let views = status(&mut self.caller(), views)?;
+        let views = self.session().status(views.to_vec())?;
         printed(Format::Jsonl, |output| Ok(output.status(&views)?))
     }
 
     /// As JSON, and as text for people.
     pub fn explain(&mut self, view: &str) -> Result<(String, String)> {
-        let mut found = explain_views(&mut self.caller(), &[view.to_owned()], true)?;
+        let mut found = self.session().explain_views(vec![view.to_owned()], true)?;
         let json = printed(Format::Jsonl, |output| Ok(output.explanations(&found)?))?;
         Ok((json, explanation_text(Explanation { sql: Vec::new(), ..found.remove(0) })?))
     }
 
     /// Of the named views, or of all.
     pub fn verify(&mut self, views: &[String], repair: bool) -> Result<String> {
-        let views = verify(&mut self.caller(), views, repair)?;
+        let views = self.session().verify(views.to_vec(), repair)?;
         printed(Format::Jsonl, |output| Ok(output.verified(&views)?))
     }
 
     /// The changes in a view's feed that `consumer` has not had.
     pub fn changes(&mut self, view: &str, consumer: Option<String>, snapshot: bool) -> Result<String> {
         printed(Format::Jsonl, |output| {
-            read_feed(&mut self.caller(), view, &Subscription { consumer, snapshot, after: None }, |rows| {
-                output.rows(rows, &|| Ok(()))
-            })
-            .map(drop)
+            self.session()
+                .read_feed(view, &Subscription { consumer, snapshot, after: None }, |rows| {
+                    output.rows(rows, &|| Ok(()))
+                })
+                .map(drop)
         })
-    }
-
-    /// The database, the schema and the name of each materialized view.
-    pub fn view_places(&mut self) -> Result<Vec<(String, String, String)>> {
-        let place = |view: &Arc<View>| (view.home.clone(), view.name.schema.clone(), view.name.name.clone());
-        self.caller().reading(|tx| Ok(tx.catalog()?.views.iter().map(place).collect()))
-    }
-
-    /// How a `CREATE MATERIALIZED VIEW` differs from the view of its name: by `query`, `options` or `schedule`.
-    pub fn difference(&mut self, sql: &str) -> Result<Option<&'static str>> {
-        let mut tx = self.caller();
-        let Statement::CreateView(create) = route_in(sql, &|| tx.reads_spark())? else {
-            return Err(invalid("expected CREATE MATERIALIZED VIEW".to_owned()));
-        };
-        Ok(tx.reading(|tx| Translated::of(tx, sql, create)?.run(|sql, create| difference(tx, sql, create)))?.map(
-            |difference| match difference {
-                Difference::Query => "query",
-                Difference::Options => "options",
-                Difference::Schedule => "schedule",
-            },
-        ))
     }
 }

@@ -9,6 +9,7 @@ use anyhow::Result;
 use db::Results;
 use engine::error::{Error, Notice};
 use engine::inspect::SHOW_CREATE_COLUMNS;
+use engine::session::Outcome;
 
 use super::boxed::Excerpt;
 use super::last::LastResult;
@@ -211,6 +212,22 @@ impl Output {
         self.null
             .clone()
             .unwrap_or_else(|| if matches!(self.format, Format::Csv | Format::Tsv) { "" } else { "NULL" }.to_owned())
+    }
+
+    /// What a statement gave.
+    pub fn outcome(&mut self, outcome: Outcome, is_cancelled: &dyn Fn() -> Result<()>) -> Result<()> {
+        Ok(match outcome {
+            Outcome::Rows(rows) => return self.rows(rows, is_cancelled),
+            Outcome::Written(rows) if self.format == Format::Box => {
+                self.aside(&self.palette().dim(&format!("{} changed", super::counted(rows, "row"))))
+            }
+            Outcome::Created(created) => self.created(&created),
+            Outcome::Refreshed { views, shown: true } => views.iter().try_for_each(|view| self.refreshed(view)),
+            Outcome::Explained(explanation) => self.explanations(&[explanation]),
+            Outcome::Acted(actions) => self.actions(&actions),
+            Outcome::Dropped(names) => self.dropped(&names),
+            Outcome::Done | Outcome::Written(_) | Outcome::Refreshed { .. } => Ok(()),
+        }?)
     }
 
     /// `is_cancelled` is asked between batches, as DuckDB may have finished long before its rows are written.

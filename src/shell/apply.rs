@@ -4,8 +4,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use compiler::syntax::{Piece, Statement, in_dependency_order, pieces_of, route};
-use engine::apply::{finish_applying, start_rehearsal};
+use compiler::syntax::{in_dependency_order, pieces_of};
+use engine::session::Runner;
 
 use super::console::{Console, decoded, open_script};
 
@@ -31,15 +31,15 @@ impl Console {
     /// Runs `work`, and only says what it would do if that is to be a rehearsal.
     pub fn applying(&mut self, rehearses: bool, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         if rehearses {
-            start_rehearsal(&mut self.session.caller())?;
+            self.session.start_rehearsal()?;
         }
         let worked = work(self);
         if worked.as_ref().is_err_and(super::console::ends_run) {
             return worked;
         }
-        // A script that stopped halfway has not declared all its hooks. The views that it left behind still follow.
-        self.session.client().applying.keeps_hooks |= worked.is_err() || self.had_error;
-        let finished = self.busy(|console| Ok(finish_applying(&mut console.session.caller())?));
+        // The views that a script left behind follow also if it stopped halfway.
+        let is_partial = worked.is_err() || self.had_error;
+        let finished = self.busy(|console| Ok(console.session.finish_applying(is_partial)?));
         worked.and(finished.and_then(|actions| Ok(self.output.actions(&actions)?)))
     }
 
@@ -55,14 +55,9 @@ impl Console {
         }
         scripts.extend(texts.iter().map(|text| ("-c".to_owned(), text.clone())));
         self.session.execute("SET openivm_create_mode = 'apply'")?;
-        self.session.client().applying.is_script = true;
         let pieces = scripts.iter().map(|(_, text)| pieces_of(text, self.session.reads_spark())).collect();
-        let pieces = in_dependency_order(pieces, &self.session.database_name());
-        let index = |(_, piece): &(usize, Piece)| match route(&piece.text) {
-            Ok(Statement::Schema(change)) => change.created_index,
-            _ => None,
-        };
-        self.session.client().applying.indexes = pieces.iter().filter_map(index).collect();
+        let pieces = in_dependency_order(pieces, &self.session.database_name()?);
+        self.session.start_script(pieces.iter().map(|(_, piece)| piece.text.clone()).collect())?;
         for (script, piece) in pieces {
             if self.quit.is_none() {
                 self.run_piece(Some(&scripts[script].0), piece)?;

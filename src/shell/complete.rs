@@ -124,14 +124,7 @@ impl Console {
             Slot::Words(words) => found.extend(words),
             Slot::MaterializedView => found.extend(self.relation_names(|kind| kind == "materialized view")),
             Slot::Trigger => {
-                self.session.caller().looking(|tx| {
-                    found.extend(
-                        tx.catalog()
-                            .iter()
-                            .flat_map(|catalog| &catalog.triggers)
-                            .map(|own| quoted_if_needed(&own.name)),
-                    )
-                });
+                found.extend(self.session.trigger_names().iter().flatten().map(|own| quoted_if_needed(own)))
             }
             Slot::Relation(is_written) => {
                 found.extend(self.relation_names(|kind| !is_written || kind == "table"));
@@ -172,7 +165,7 @@ impl Console {
 
     /// The names that a query gives, without ours.
     fn looked_up(&mut self, query: &str) -> Vec<String> {
-        let mut found = self.session.look_up(query).unwrap_or_default().concat();
+        let mut found = self.look_up(query).unwrap_or_default().concat();
         found.retain(|word| !word.trim_start_matches('"').starts_with("openivm_"));
         found
     }
@@ -234,7 +227,7 @@ mod tests {
 
     #[test]
     fn each_place_gets_what_fits_it_and_nothing_of_ours() {
-        let mut session = crate::Session::open_in_memory().unwrap().0;
+        let mut session = crate::session::Session::in_memory().unwrap();
         let shop =
             "CREATE TABLE sales (region VARCHAR, amount INT); CREATE SCHEMA crm; CREATE TABLE crm.shops (rent INT);
             CREATE MATERIALIZED VIEW summary AS SELECT region, avg(amount) AS mean FROM sales GROUP BY region;

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use compiler::syntax::{Piece, Splitter};
-use engine::connector::move_registry;
 use engine::error::{Error, ErrorKind};
-use engine::session::{Outcome, Session};
+use engine::session::Runner;
 
 use super::background::Background;
 use super::interrupt;
 use super::progress::Progress;
-use crate::render::{ColorChoice, Format, Located, Location, Output, Target, counted, duration};
+use crate::render::{ColorChoice, Format, Located, Location, Output, Target, duration};
+use crate::session::{self, Session};
 
 const DEEPEST_READ: usize = 32;
 
@@ -30,6 +30,8 @@ pub struct Database {
     pub read_only: bool,
     /// How long to wait for another process to let go of it.
     pub wait: Duration,
+    /// Whether this process must hold the file itself, and cannot go through a server.
+    pub must_hold: bool,
 }
 
 impl Database {
@@ -38,14 +40,13 @@ impl Database {
             return if self.read_only {
                 Err(anyhow!("a database in memory cannot be read-only; name a file"))
             } else {
-                Ok(crate::Session::open_in_memory()?.0)
+                Ok(Session::in_memory()?)
             };
         };
         let started = Instant::now();
         loop {
-            match if self.read_only { crate::Session::open_read_only(path) } else { crate::Session::open(path) }
-                .map(|own| own.0)
-            {
+            let open = if self.must_hold { session::Database::open_here } else { session::Database::open };
+            match open(Some(path), self.read_only, &[]).and_then(|database| database.connect()) {
                 Err(error) if error.kind() == ErrorKind::Locked && started.elapsed() < self.wait => {
                     std::thread::sleep(Duration::from_millis(50))
                 }
@@ -112,22 +113,30 @@ impl Console {
         Ok(console)
     }
 
-    pub fn into_session(self) -> Session {
-        self.session
+    /// For a database that this process holds.
+    pub fn into_session(self) -> Result<engine::session::Session> {
+        let Session::Local(own) = self.session else { bail!("another server holds the database") };
+        Ok(*own)
     }
 
-    pub fn set_job_runner(&mut self, command: Vec<String>) {
-        self.session.client().job_runner.clone_from(&command);
+    pub fn set_job_runner(&mut self, command: Vec<String>) -> Result<()> {
         self.job_runner = command;
+        self.hand_on_job_runner()
+    }
+
+    /// Without one, a served session has the server's.
+    fn hand_on_job_runner(&mut self) -> Result<()> {
+        Ok(if self.job_runner.is_empty() { Ok(()) } else { self.session.set_job_runner(self.job_runner.clone()) }?)
     }
 
     pub(super) fn adopt_session(&mut self) -> Result<()> {
-        self.session.client().job_runner.clone_from(&self.job_runner);
-        self.session.client().has_audience = !self.output.quiet;
-        interrupt::direct_to(self.session.interrupter());
+        self.hand_on_job_runner()?;
+        self.session.set_audience(!self.output.quiet)?;
+        let interrupter = self.session.link().interrupter();
+        interrupt::direct_to(interrupter.clone());
         if io::stderr().is_terminal() && !self.output.quiet {
-            self.session.track_progress()?;
-            self.progress.watch(self.session.interrupter(), self.session.client().activity.clone());
+            let activity = self.session.local().map(|own| own.track_progress().map(|()| own.client().activity.clone()));
+            self.progress.watch(interrupter, activity.transpose()?.unwrap_or_default());
         }
         Ok(())
     }
@@ -211,33 +220,19 @@ impl Console {
         self.progress.start();
         let result = work(self);
         self.progress.stop();
-        self.output.notices(std::mem::take(&mut self.session.client().notices));
+        self.output.notices(std::mem::take(self.session.notices()));
         result
     }
 
     pub fn move_registry(&mut self, catalog: &str, schema: &str, is_lost: bool) -> Result<()> {
         let actions =
-            self.busy(|console| Ok(move_registry(&mut console.session.caller(), catalog, schema, is_lost)?))?;
+            self.busy(|console| Ok(console.session.move_registry(catalog.to_owned(), schema.to_owned(), is_lost)?))?;
         Ok(self.output.actions(&[actions])?)
     }
 
     pub(super) fn statement(&mut self, sql: &str) -> Result<()> {
-        let output = &mut self.output;
-        let printed = match self.session.run(sql)? {
-            Outcome::Rows(rows) => output.rows(rows, &interrupt::check),
-            Outcome::Written(rows) if output.format == Format::Box => {
-                Ok(output.aside(&output.palette().dim(&format!("{} changed", counted(rows, "row"))))?)
-            }
-            Outcome::Created(created) => Ok(output.created(&created)?),
-            Outcome::Refreshed { views, shown: true } => {
-                Ok(views.iter().try_for_each(|view| output.refreshed(view))?)
-            }
-            Outcome::Explained(explanation) => Ok(output.explanations(&[explanation])?),
-            Outcome::Acted(actions) => Ok(output.actions(&actions)?),
-            Outcome::Dropped(names) => Ok(output.dropped(&names)?),
-            Outcome::Done | Outcome::Written(_) | Outcome::Refreshed { .. } => Ok(()),
-        };
-        printed.inspect_err(|_| self.session.caller().after_error())
+        let printed = self.output.outcome(self.session.run_with(sql, None)?, &interrupt::check);
+        printed.inspect_err(|_| self.session.after_error())
     }
 }
 

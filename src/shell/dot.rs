@@ -6,13 +6,13 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail};
 use clap::ValueEnum;
 use engine::error::{Error, suggestion};
-use engine::inspect::definitions;
 use engine::refresh::RefreshOptions;
 use engine::transaction::TransactionStatus;
 use engine::view::Detail;
 
 use super::{Console, Database, Refresh};
 use crate::render::{Format, Grid, Target};
+use crate::session::Session;
 
 /// Each with its arguments, and what it does.
 pub const COMMANDS: [(&str, &str, &str); 29] = [
@@ -155,7 +155,7 @@ impl Console {
             (".tables", [] | [_]) => self.tables(words.first())?,
             (".schema", [] | [_]) => self.schema(words.first())?,
             (".databases", []) => {
-                let rows = self.session.look_up(
+                let rows = self.look_up(
                     "SELECT database_name, path, readonly FROM duckdb_databases() WHERE NOT internal ORDER BY 1",
                 )?;
                 self.listing("database, file, read_only BOOLEAN", rows)?;
@@ -196,12 +196,7 @@ impl Console {
             (".output", []) => self.output.redirect(Target::standard())?,
             (".output", [path]) if path == "stdout" => self.output.redirect(Target::standard())?,
             (".output" | ".once", [path]) => {
-                if self
-                    .session
-                    .look_up("SELECT path FROM duckdb_databases()")?
-                    .iter()
-                    .any(|row| is_same_file(&row[0], path))
-                {
+                if self.look_up("SELECT path FROM duckdb_databases()")?.iter().any(|row| is_same_file(&row[0], path)) {
                     bail!("{path} is an open database");
                 }
                 self.output
@@ -233,7 +228,7 @@ impl Console {
     }
 
     fn open(&mut self, database: Database) -> Result<()> {
-        if self.session.status() != TransactionStatus::None {
+        if self.session.transaction() != TransactionStatus::None {
             bail!("a transaction is open; end it with COMMIT or ROLLBACK first");
         }
         self.background = None;
@@ -241,11 +236,15 @@ impl Console {
             database.path.as_ref().is_some_and(|path| is_same_file(&row[0], &path.to_string_lossy()))
         };
         // Any other database stays open if the new one cannot be.
-        if self.session.look_up("SELECT path FROM duckdb_databases()")?.iter().any(is_current) {
-            self.session = crate::Session::open_in_memory()?.0;
+        if self.look_up("SELECT path FROM duckdb_databases()")?.iter().any(is_current) {
+            self.session = Session::in_memory()?;
         }
         self.session = database.open()?;
         self.adopt_session()
+    }
+
+    pub(super) fn look_up(&mut self, query: &str) -> Result<Vec<Vec<String>>> {
+        Ok(self.session.look_up(query.to_owned())?)
     }
 
     fn listing(&mut self, columns: &str, rows: Vec<Vec<String>>) -> Result<()> {
@@ -258,8 +257,8 @@ impl Console {
 
     /// The name, kind and `CREATE` statement of each of the user's tables and views.
     pub(super) fn relations(&mut self, pattern: Option<&String>) -> Result<Vec<[String; 3]>> {
-        let (definitions, database) = (definitions(&mut self.session.caller())?, self.session.database_name());
-        let listed = self.session.look_up(
+        let (definitions, database) = (self.session.definitions()?, self.session.database_name()?);
+        let listed = self.look_up(
             "SELECT database_name, schema_name, table_name, 'table', sql FROM duckdb_tables() WHERE NOT internal
              UNION ALL SELECT database_name, schema_name, view_name, 'view', sql FROM duckdb_views() WHERE NOT internal ORDER BY 4, 1, 2, 3",
         )?;

@@ -9,6 +9,7 @@ use anyhow::Result;
 use compiler::syntax::{Splitter, TokenKind, is_common_name, is_keyword, lex, may_hold_secret};
 use db::library_version;
 use engine::schedule::outlook;
+use engine::session::Runner;
 use engine::settings::own_settings;
 use engine::transaction::TransactionStatus;
 use rustyline::completion::{Completer, FilenameCompleter, Pair};
@@ -166,7 +167,7 @@ pub fn interact(console: &mut Console) -> Result<()> {
         }
     }
     let mut console = console.borrow_mut();
-    if console.session.status() != TransactionStatus::None {
+    if console.session.transaction() != TransactionStatus::None {
         console.output.error_line("the open transaction was rolled back");
     }
     (console.had_error, console.background) = (false, None);
@@ -184,25 +185,26 @@ fn printer_of(editor: &mut Editor<Assistant, FileHistory>) -> Printer {
 impl Console {
     /// Until the user next says something, unless they have a transaction open.
     fn let_schedules_run(&mut self, printer: impl FnOnce() -> Printer) -> Result<()> {
-        if self.session.status() != TransactionStatus::None {
+        // A server runs them itself.
+        let Some(session) = self.session.local().filter(|own| own.status() == TransactionStatus::None) else {
             return Ok(());
-        }
+        };
         if self.background.is_none()
-            && let Ok(outlook) = outlook(&mut self.session.caller())
+            && let Ok(outlook) = outlook(&mut session.caller())
             && !outlook.is_idle()
         {
-            self.background = Some(Background::start(&self.session, outlook, printer(), &self.output)?);
+            self.background = Some(Background::start(session, outlook, printer(), &self.output)?);
         }
-        self.background.iter().for_each(|background| background.hand_over(Some(own_settings(self.session.link()))));
+        self.background.iter().for_each(|background| background.hand_over(Some(own_settings(session.link()))));
         Ok(())
     }
 }
 
 fn prompt(console: &mut Console) -> String {
-    let mark = match console.session.status() {
+    let mark = match console.session.transaction() {
         TransactionStatus::None => "",
         TransactionStatus::Open => "*",
         TransactionStatus::Failed => "!",
     };
-    format!("{}{mark}> ", printable(&console.session.database_name()))
+    format!("{}{mark}> ", printable(&console.session.database_name().unwrap_or_default()))
 }

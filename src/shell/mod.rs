@@ -6,7 +6,7 @@ mod complete;
 mod console;
 mod dot;
 mod editor;
-mod import;
+pub mod import;
 pub mod interrupt;
 mod programs;
 mod progress;

@@ -4,11 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use engine::error::Notice;
-use engine::inspect::{
-    Facts, Lag, Subscription, explain_query, explain_views, export, read_feed, status, status_with_lags, verify,
-};
+use engine::inspect::{Facts, Lag, Subscription};
 use engine::refresh::{Attempt, Pace, RefreshOptions};
-use engine::session::refresh_views;
 use engine::view::{Detail, Freshness};
 use humantime::format_duration;
 
@@ -37,7 +34,7 @@ impl Console {
             ..options.clone()
         };
         self.busy(|Self { session, output, progress, .. }| {
-            Ok(refresh_views(&mut session.caller(), names, options, &mut |attempt| {
+            Ok(session.refresh_views(names, options, &mut |attempt| {
                 // A closed pipe does not stop the refresh: the work matters more than the report.
                 if printed.is_ok() {
                     printed = output.attempt(&attempt, options.dry_run, *shows_steps);
@@ -57,26 +54,29 @@ impl Console {
     }
 
     pub fn explain_views(&mut self, names: &[String], with_sql: bool) -> Result<()> {
-        let explanations = self.busy(|console| Ok(explain_views(&mut console.session.caller(), names, with_sql)?))?;
+        let explanations = self.busy(|console| Ok(console.session.explain_views(names.to_vec(), with_sql)?))?;
         Ok(self.output.explanations(&explanations)?)
     }
 
     pub fn explain_query(&mut self, query: &str, with_sql: bool) -> Result<()> {
         let location = Location { script: None, line: 1, text: query.to_owned() };
-        let explanation = explain_query(&mut self.session.caller(), query, with_sql)
+        let explanation = self
+            .session
+            .anchored(query)
+            .and_then(|query| self.session.explain_query(query, with_sql))
             .map_err(|error| Located { error: error.into(), location })?;
         Ok(self.output.explanations(&[explanation])?)
     }
 
     pub fn status(&mut self, names: &[String], must_be_fresh: bool) -> Result<()> {
-        let views = self.busy(|console| Ok(status(&mut console.session.caller(), names)?))?;
+        let views = self.busy(|console| Ok(console.session.status(names.to_vec())?))?;
         self.output.status(&views)?;
         failed_if(must_be_fresh && views.iter().any(|view| view.freshness != Freshness::Fresh))
     }
 
     /// Prints the status, and fails unless each view is fresh or behind by less than `limit`.
     pub fn check_lags(&mut self, names: &[String], limit: Duration) -> Result<()> {
-        let (views, lags) = self.busy(|console| Ok(status_with_lags(&mut console.session.caller(), names)?))?;
+        let (views, lags) = self.busy(|console| Ok(console.session.status_with_lags(names.to_vec())?))?;
         self.output.status(&views)?;
         let mut warnings = Vec::new();
         for (view, lag) in views.iter().zip(lags).filter(|(_, lag)| !lag.is_within(limit)) {
@@ -99,12 +99,12 @@ impl Console {
             self.output.format = Format::Jsonl;
         }
         self.busy(|Self { session, output, .. }| {
-            read_feed(&mut session.caller(), view, subscription, |rows| output.rows(rows, &super::interrupt::check))
+            session.read_feed(view, subscription, |rows| output.rows(rows, &super::interrupt::check))
         })
     }
 
     pub fn compile(&mut self, view: &str, facts: &Facts, only: Option<&str>) -> Result<()> {
-        let mut exported = export(&mut self.session.caller(), view, facts)?;
+        let mut exported = self.session.export(view.to_owned(), facts.clone())?;
         exported.statements.retain(|(part, _)| only.is_none_or(|only| only == *part));
         if self.output.format != Format::Box {
             return self.statement(&exported.as_query());
@@ -117,12 +117,12 @@ impl Console {
     }
 
     pub fn graph(&mut self, as_mermaid: bool) -> Result<()> {
-        let views = self.busy(|console| Ok(status(&mut console.session.caller(), &[])?))?;
+        let views = self.busy(|console| Ok(console.session.status(Vec::new())?))?;
         Ok(self.output.graph(&views, as_mermaid)?)
     }
 
     pub fn verify(&mut self, names: &[String], repair: bool) -> Result<()> {
-        let views = self.busy(|console| Ok(verify(&mut console.session.caller(), names, repair)?))?;
+        let views = self.busy(|console| Ok(console.session.verify(names.to_vec(), repair)?))?;
         self.output.verified(&views)?;
         failed_if(views.iter().any(|view| view.verdict.is_fault()))
     }

@@ -56,16 +56,20 @@ impl Watch<'_> {
 
     fn rounds(&self) -> Result<()> {
         let mut console = self.open_when_free()?;
-        if let Some(reason) = standstill(&console.session.caller())? {
+        if let Some(reason) = console.session.local().map(|own| standstill(&own.caller())).transpose()?.flatten() {
             (self.say)(&format!("nothing runs, because {reason}"));
             return Ok(());
+        }
+        let is_served = console.session.local().is_none();
+        if is_served {
+            (self.say)("openivm serve holds the file, and runs its schedules for as long as it does");
         }
         let (outlook, failed) = console.run_due()?;
         drop(console);
         if self.once {
             return if failed { Err(Reported.into()) } else { Ok(()) };
         }
-        if outlook.is_idle() && !outlook.watches_tables {
+        if outlook.is_idle() && !outlook.watches_tables && !is_served {
             (self.say)("nothing is scheduled yet");
         }
         keep_running(&mut Watching { watch: self, seen: self.versions() }, outlook)
@@ -137,7 +141,10 @@ impl Console {
     /// Also says whether anything failed.
     fn run_due(&mut self) -> Result<(Outlook, bool)> {
         let (mut failed, mut printed) = (false, Ok(()));
+        // The file is looked at again now and then, since the server may stop.
+        let while_served = Outlook { next: Some(Duration::from_secs(5)), ..Outlook::default() };
         self.busy(|Self { session, output, .. }| {
+            let Some(session) = session.local() else { return Ok(()) };
             Ok(run_due(&mut session.caller(), &mut |event: Event| {
                 failed |= event.is_failure();
                 let line = if output.format.is_json() {
@@ -152,6 +159,6 @@ impl Console {
         })?;
         printed?;
         interrupt::check()?;
-        Ok((outlook(&mut self.session.caller())?, failed))
+        Ok((self.session.local().map_or(Ok(while_served), |own| outlook(&mut own.caller()))?, failed))
     }
 }

@@ -107,8 +107,8 @@ fn a_small_refresh_runs_no_ddl_and_plans_nothing_again() {
             let is_ddl =
                 |statement: &String| ["ALTER", "CREATE", "DROP"].iter().any(|word| statement.starts_with(word));
             assert!(!all.iter().any(is_ddl), "{all:#?}");
-            // BEGIN, three steps, the cursor, the history and COMMIT. DuckDB logs planning as a statement too.
-            assert!(round < 2 || second.len() == 7, "{second:#?}");
+            // BEGIN, one step, the cursor, the history and COMMIT. DuckDB logs planning as a statement too.
+            assert!(round < 2 || second.len() == 5, "{second:#?}");
         }
     }
 }

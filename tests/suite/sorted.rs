@@ -40,7 +40,7 @@ fn a_copy_comes_once_it_has_paid_and_follows_every_change() {
     }
     run(&mut session, "CALL enable_logging('QueryLog', storage = 'memory')");
     relabel(&mut session, 31);
-    let reads = |table: &str| format!("SELECT count(*) FROM duckdb_logs WHERE message LIKE 'SELECT t%{table}\" AS%'");
+    let reads = |table: &str| format!("SELECT count(*) FROM duckdb_logs WHERE message LIKE '%SELECT t%{table}\" AS%'");
     assert_eq!([value(&mut session, &reads("\"facts")), value(&mut session, &reads("sorted_1_v"))], ["0", "1"]);
     drop(session);
 

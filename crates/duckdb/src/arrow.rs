@@ -9,6 +9,7 @@ use duckdb::arrow::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi_and_data_type
 use libduckdb_sys::v2 as c;
 
 use super::collection::Collection;
+use super::connection::Connection;
 use super::error::{DbError, DbResult, ErrorClass};
 use super::frames::Context;
 use super::handle::{Factory, Owned, Statement, call};
@@ -28,8 +29,14 @@ impl From<ArrowError> for DbError {
 
 /// A query's results, streamed.
 pub struct ArrowResults<'a> {
-    handle: Owned<'a, c::_duckdb_v2_arrow_result>,
+    source: Source<'a>,
     pub schema: SchemaRef,
+}
+
+enum Source<'a> {
+    Statement(Owned<'a, c::_duckdb_v2_arrow_result>),
+    /// With an idle connection that converts them, and the batches that were not taken yet.
+    Rows(&'a Connection, Results<'a>, std::vec::IntoIter<RecordBatch>),
 }
 
 pub(super) fn start<'a>(link: &'a Link, statement: &Statement<'a>, parameters: &[Value]) -> DbResult<ArrowResults<'a>> {
@@ -54,17 +61,31 @@ pub(super) fn start<'a>(link: &'a Link, statement: &Statement<'a>, parameters: &
             })
         })?;
         call(|error| c::duckdb_v2_arrow_result_get_schema(handle.raw, (&raw mut schema).cast(), error))?;
-        Ok(ArrowResults { handle, schema: Arc::new(Schema::try_from(&schema)?) })
+        Ok(ArrowResults { source: Source::Statement(handle), schema: Arc::new(Schema::try_from(&schema)?) })
     }
 }
 
-impl ArrowResults<'_> {
+impl<'a> ArrowResults<'a> {
+    /// For the results of [`Connection::unpacked`].
+    pub fn of_unpacked(connection: &'a Connection, mut results: Results<'a>) -> DbResult<Self> {
+        let (schema, batches) = connection.frames.with_context(connection, |context| export(context, &mut results))?;
+        Ok(Self { source: Source::Rows(connection, results, batches.into_iter()), schema })
+    }
+
     pub fn next_batch(&mut self) -> DbResult<Option<RecordBatch>> {
+        let handle = match &mut self.source {
+            Source::Statement(handle) => handle,
+            Source::Rows(connection, results, batches) => {
+                if batches.len() == 0 {
+                    results.fetch_ahead((BATCH_ROWS / CHUNK_ROWS) as usize)?;
+                    *batches = connection.frames.with_context(connection, |own| export(own, results))?.1.into_iter();
+                }
+                return Ok(batches.next());
+            }
+        };
         let mut array = FFI_ArrowArray::empty();
         // SAFETY: the result is live, and both sides lay out `array` as Arrow specifies.
-        call(|error| unsafe {
-            c::duckdb_v2_arrow_result_fetch_array(self.handle.raw, (&raw mut array).cast(), error)
-        })?;
+        call(|error| unsafe { c::duckdb_v2_arrow_result_fetch_array(handle.raw, (&raw mut array).cast(), error) })?;
         batch_of(&self.schema, array)
     }
 }

@@ -7,7 +7,8 @@ use super::arrow::export;
 use super::cells::{Builder, Reader};
 use super::connection::Connection;
 use super::error::DbResult;
-use super::link::Link;
+use super::link::{KeptAlive, Link};
+use super::packed::pack;
 use super::result::Results;
 use super::text::TextBatch;
 use super::types::Field;
@@ -17,7 +18,7 @@ use super::types::Field;
 pub struct Cursor {
     // The results go before the connection that they point into.
     results: Results<'static>,
-    _connection: super::link::KeptAlive,
+    _connection: KeptAlive,
 }
 
 // SAFETY: DuckDB ties neither a result nor its chunks to a thread.
@@ -25,9 +26,20 @@ unsafe impl Send for Cursor {}
 
 impl Cursor {
     pub fn new(connection: &Link, results: Results) -> Self {
+        Self::beside(connection.keep_alive(), results)
+    }
+
+    /// `connection` is the one that gave the results.
+    pub fn beside(connection: KeptAlive, results: Results) -> Self {
         // SAFETY: the results borrow only the connection's handle, which is kept alive with them.
         let results = unsafe { std::mem::transmute::<Results<'_>, Results<'static>>(results) };
-        Self { results, _connection: connection.keep_alive() }
+        Self { results, _connection: connection }
+    }
+
+    /// Takes the next chunk, as bytes for [`Connection::unpacked`].
+    pub fn next_packed(&mut self) -> DbResult<Option<Vec<u8>>> {
+        let (factory, width) = (self.results.factory, self.results.fields.len());
+        self.results.next_chunk()?.map(|chunk| pack(factory, &chunk, width)).transpose()
     }
 
     /// Waits until there is a chunk to read, or with `all` until there is every one.

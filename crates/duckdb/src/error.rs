@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 pub type DbResult<T> = Result<T, DbError>;
 
 /// What sort of thing went wrong. These are DuckDB's own classes, and openivm's errors take the one that fits.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorClass {
     /// The statement is not valid SQL.
@@ -79,7 +81,7 @@ impl ErrorClass {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct DbError {
     pub class: ErrorClass,
     /// What DuckDB calls the class, such as `Binder`. Empty for an error of ours.

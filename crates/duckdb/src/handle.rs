@@ -174,6 +174,14 @@ impl Vector<'_> {
         as_it_is.or_else(|_| self.flat_view())
     }
 
+    pub fn cast_into(self, factory: Factory, target: Vector) -> DbResult<()> {
+        let mode = c::DUCKDB_V2_CAST_MODE::DUCKDB_V2_CAST_MODE_NORMAL;
+        // SAFETY: the factory and both vectors are live, and the two outputs that we pass no place for are optional.
+        call(|error| unsafe {
+            c::duckdb_v2_vector_cast(factory.raw, self.raw, target.raw, mode, null_mut(), null_mut(), error)
+        })
+    }
+
     /// Its values side by side. The view points into the vector's chunk.
     pub fn flat_view(self) -> DbResult<c::duckdb_v2_vector_view> {
         // SAFETY: the vector is live, and a view of all zeros is a valid one to overwrite.

@@ -49,8 +49,13 @@ unsafe impl Send for Shared {}
 unsafe impl Sync for Shared {}
 
 /// Keeps a connection's handle from being destroyed.
-pub(super) struct KeptAlive {
-    _shared: Arc<Shared>,
+pub struct KeptAlive(Arc<Shared>);
+
+impl KeptAlive {
+    /// Says once whether an interrupt came that no statement has met.
+    pub fn take_interrupt(&self) -> bool {
+        self.0.interrupted.swap(false, Ordering::SeqCst)
+    }
 }
 
 /// Cancels a session's work from another thread. It does not keep the database open.
@@ -174,8 +179,8 @@ impl Link {
         value
     }
 
-    pub(super) fn keep_alive(&self) -> KeptAlive {
-        KeptAlive { _shared: self.shared.clone() }
+    pub fn keep_alive(&self) -> KeptAlive {
+        KeptAlive(self.shared.clone())
     }
 
     pub fn interrupter(&self) -> Interrupter {

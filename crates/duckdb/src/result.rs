@@ -3,9 +3,12 @@
 use std::collections::VecDeque;
 
 use libduckdb_sys::v2 as c;
+use openivm_quote::list;
 
+use super::connection::Connection;
 use super::error::DbResult;
 use super::handle::{Chunk, Factory, Owned, Schema, output};
+use super::packed::unpack;
 use super::row::Row;
 use super::text::TextBatch;
 use super::types::Field;
@@ -17,9 +20,15 @@ pub enum Produces {
     Nothing,
 }
 
+/// Gives the next chunk that [`Cursor::next_packed`](super::Cursor::next_packed) made, if there is one.
+pub type NextPacked = Box<dyn FnMut() -> DbResult<Option<Vec<u8>>> + Send>;
+
+/// What gives the chunks that are still to come.
+type Running<'a> = Box<dyn FnMut() -> DbResult<Option<Chunk<'a>>> + 'a>;
+
 pub struct Results<'a> {
     /// `None` once the statement has ended.
-    handle: Option<Owned<'a, c::_duckdb_v2_result>>,
+    handle: Option<Running<'a>>,
     pub(super) fetched: VecDeque<Chunk<'a>>,
     pub(super) factory: Factory<'a>,
     pub(super) schema: Schema<'a>,
@@ -35,13 +44,22 @@ fn fetch<'a>(result: &Owned<'a, c::_duckdb_v2_result>) -> DbResult<Option<Chunk<
     Ok((!chunk.raw.is_null()).then_some(chunk))
 }
 
-fn next_chunk<'a>(
-    fetched: &mut VecDeque<Chunk<'a>>,
-    running: Option<&Owned<'a, c::_duckdb_v2_result>>,
-) -> DbResult<Option<Chunk<'a>>> {
+fn next_chunk<'a>(fetched: &mut VecDeque<Chunk<'a>>, running: Option<&mut Running<'a>>) -> DbResult<Option<Chunk<'a>>> {
     match (fetched.pop_front(), running) {
-        (None, Some(handle)) => fetch(handle),
+        (None, Some(fetch)) => fetch(),
         (chunk, _) => Ok(chunk),
+    }
+}
+
+impl Connection {
+    /// The rows of a statement that ran in another process. This connection spells and converts their values.
+    pub fn unpacked(&self, fields: Vec<Field>, mut next: NextPacked) -> DbResult<Results<'_>> {
+        let nulls = format!("SELECT {}", list(&fields, |field| format!("NULL::{}", field.type_name)));
+        let statement = self.parse(&nulls)?;
+        let (factory, schema, types) = (self.factory()?, self.schema_of(&statement)?, self.schema_of(&statement)?);
+        let fetch = move || next()?.map(|bytes| unpack(factory, &types.types()?, &bytes)).transpose();
+        let handle: Option<Running> = Some(Box::new(fetch));
+        Ok(Results { handle, fetched: VecDeque::new(), factory, schema, fields, produces: Produces::Rows })
     }
 }
 
@@ -62,18 +80,19 @@ impl<'a> Results<'a> {
         let schema = Owned::new(c::duckdb_v2_schema_destroy, |out, error| unsafe {
             c::duckdb_v2_result_get_schema(handle.raw, out, error)
         })?;
-        let (handle, fields) = (first.is_some().then_some(handle), schema.fields()?);
+        let running: Running = Box::new(move || fetch(&handle));
+        let (handle, fields) = (first.is_some().then_some(running), schema.fields()?);
         Ok(Self { handle, fetched: first.into_iter().collect(), factory, schema, fields, produces })
     }
 
-    fn next_chunk(&mut self) -> DbResult<Option<Chunk<'a>>> {
-        next_chunk(&mut self.fetched, self.handle.as_ref())
+    pub(super) fn next_chunk(&mut self) -> DbResult<Option<Chunk<'a>>> {
+        next_chunk(&mut self.fetched, self.handle.as_mut())
     }
 
     /// Its factory, its schema, and a function that gives its chunks.
     pub(super) fn into_chunks(self) -> (Factory<'a>, Schema<'a>, impl FnMut() -> DbResult<Option<Chunk<'a>>>) {
-        let Self { handle, mut fetched, factory, schema, .. } = self;
-        (factory, schema, move || next_chunk(&mut fetched, handle.as_ref()))
+        let Self { mut handle, mut fetched, factory, schema, .. } = self;
+        (factory, schema, move || next_chunk(&mut fetched, handle.as_mut()))
     }
 
     /// The next few thousand rows.
@@ -119,8 +138,8 @@ impl<'a> Results<'a> {
 
     /// Fetches until it holds so many chunks, or the statement ends.
     pub(super) fn fetch_ahead(&mut self, chunks: usize) -> DbResult<()> {
-        while let Some(handle) = self.handle.take_if(|_| self.fetched.len() < chunks) {
-            if let Some(chunk) = fetch(&handle)? {
+        while let Some(mut handle) = self.handle.take_if(|_| self.fetched.len() < chunks) {
+            if let Some(chunk) = handle()? {
                 self.fetched.push_back(chunk);
                 self.handle = Some(handle);
             }

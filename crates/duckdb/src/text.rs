@@ -1,11 +1,11 @@
 //! Rows as DuckDB itself spells them, for output.
 
-use std::ptr::null_mut;
-
 use libduckdb_sys::v2 as c;
 
 use super::error::DbResult;
-use super::handle::{Chunk, Factory, Type, call, is_valid};
+use super::handle::{Chunk, Factory, Type, is_valid};
+
+pub(super) const LONGEST_INLINED: usize = 12;
 
 /// Up to a few thousand rows of text.
 pub struct TextBatch<'a> {
@@ -37,11 +37,7 @@ impl<'a> TextBatch<'a> {
         let mut columns = Vec::with_capacity(width);
         for column in 0..width {
             let (from, to) = (source.vector(wanted.start + column)?, target.vector(column)?);
-            let mode = c::DUCKDB_V2_CAST_MODE::DUCKDB_V2_CAST_MODE_NORMAL;
-            // SAFETY: the factory and both vectors are live, and the two outputs that we pass no place for are optional.
-            call(|error| unsafe {
-                c::duckdb_v2_vector_cast(factory.raw, from.raw, to.raw, mode, null_mut(), null_mut(), error)
-            })?;
+            from.cast_into(factory, to)?;
             columns.push(to.flat_view()?);
         }
         Ok(Self { rows: source.rows()?, columns, chunks: vec![target] })
@@ -68,7 +64,6 @@ impl<'a> TextBatch<'a> {
 ///
 /// `view` must be of a live, flat vector of texts or blobs, in which `row` has a value.
 pub(super) unsafe fn bytes_at(view: &c::duckdb_v2_vector_view, row: usize) -> &[u8] {
-    const LONGEST_INLINED: usize = 12;
     // SAFETY: as the caller promises.
     unsafe {
         let text = &(*view.data.cast::<c::duckdb_v2_bytes>().add(row)).value;

@@ -6,8 +6,9 @@ use libduckdb_sys::v2::DUCKDB_V2_LOGICAL_TYPE_ID::*;
 use super::error::DbResult;
 use super::handle::{Borrowed, Owned, Schema, Type, ValueHandle, copy_text, output, rendered, value_text};
 use openivm_quote::{identifier, literal};
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Field {
     pub name: String,
     pub type_name: String,

@@ -1,9 +1,10 @@
 //! A value of DuckDB's, as a parameter or in a result, and the Rust types that it converts to and from.
 
 use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
 
 /// A value in a row, or of a parameter.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Value {
     /// `NULL`, of any type.
@@ -26,7 +27,7 @@ pub enum Value {
     /// `VARCHAR`, `JSON` or an `ENUM`.
     Text(String),
     /// `BLOB`.
-    Blob(Vec<u8>),
+    Blob(#[serde(with = "serde_bytes")] Vec<u8>),
     /// `DATE`, in days since 1970-01-01.
     Date(i32),
     /// `TIME`, in microseconds since midnight.

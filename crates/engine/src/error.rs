@@ -2,12 +2,13 @@
 
 use compiler::syntax::SyntaxError;
 use db::{DbError, ErrorClass};
+use serde::{Deserialize, Serialize};
 
 /// The result of anything that a [`Session`](crate::Session) does.
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// A failure, with a message that names its cause.
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error, Serialize, Deserialize)]
 #[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
@@ -24,7 +25,7 @@ pub struct Error {
 }
 
 /// The failures after which a caller may want to try again.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// Another process holds the database file, or another session held the write lock for too long.
@@ -36,7 +37,7 @@ pub enum ErrorKind {
 }
 
 /// Something that the user should know, beside a statement's result.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[doc(hidden)]
 pub enum Notice {
     Note(String),
@@ -119,6 +120,12 @@ impl Error {
     #[doc(hidden)]
     pub fn reworded(self, message: String) -> Self {
         Self { message, position: None, hint: None, ..self }
+    }
+
+    /// With other words for a part of its message.
+    #[doc(hidden)]
+    pub fn replacing(self, old: &str, new: &str) -> Self {
+        Self { message: self.message.replace(old, new), ..self }
     }
 
     #[doc(hidden)]

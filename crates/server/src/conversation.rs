@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use engine::error::Notice;
+use engine::session::Runner;
 use engine::transaction::statements;
 use pgwire::messages::PgWireFrontendMessage as Request;
 use pgwire::messages::data::{FieldDescription, NoData, ParameterDescription, RowDescription};

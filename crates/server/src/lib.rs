@@ -3,6 +3,8 @@
 //! [`supervisor`] opens the database and accepts connections. A client gets through [`login`], and [`conversation`] then
 //! answers its messages. Each statement is read as a [`command`], which [`backend`] runs. Its rows wait in a [`portal`],
 //! where [`encode`] spells them as PostgreSQL does. [`clients`] holds every client to its time limits.
+//!
+//! Programs on this machine come by the sockets of [`local`], and [`visitors`] hands them to the program around the server.
 
 mod backend;
 mod catalog;
@@ -15,7 +17,9 @@ mod encode;
 mod failure;
 mod inference;
 mod literals;
+pub mod local;
 mod login;
+mod metrics;
 mod portal;
 mod promise;
 mod rewrite;
@@ -30,7 +34,9 @@ mod traits;
 mod transactions;
 mod transfer;
 mod types;
+mod visitors;
 mod wire;
 mod zone;
 
-pub use supervisor::{Limits, Options, Program, serve};
+pub use supervisor::{GRACE, Limits, Options, Program, serve};
+pub use traits::may_write;

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{Builder, sleep};
 use std::time::{Duration, Instant};
 
@@ -23,20 +23,21 @@ use engine::transaction::locked;
 use crate::clients::{Client, Phase};
 use crate::conversation::converse;
 use crate::failure::{CANCELLED, CRASHED, DISCONNECTED, Failure, SHUTTING_DOWN, Served};
+use crate::local::{Sockets, Visit};
 use crate::login::{Access, Greeting, User, random_password};
 use crate::schedules::run_schedules;
 use crate::wire::Wire;
 
-const TICK: Duration = Duration::from_millis(50);
+pub const TICK: Duration = Duration::from_millis(50);
 const LOGIN_LIMIT: Duration = Duration::from_secs(10);
 /// So many connections beyond the limit may be logging in, so that a full server can still be sent a cancel request.
 const WAITING_ROOM: usize = 64;
 /// How long statements and transactions get to end after SIGTERM.
-const GRACE: Duration = Duration::from_secs(10);
+pub const GRACE: Duration = Duration::from_secs(10);
 /// How long a client that was cut off gets to come for the reason.
 const LAST_WORDS: Duration = Duration::from_secs(600);
 /// More than openivm asks for, so that no statement has to map a stack of its own.
-const STACK_BYTES: usize = 96 << 20;
+pub const STACK_BYTES: usize = 96 << 20;
 
 /// A duration of zero is no limit.
 #[derive(Debug, Clone, Copy)]
@@ -54,12 +55,16 @@ pub struct Program {
     pub explanation: fn(Explanation) -> Result<String>,
     pub refreshed: fn(&Refreshed) -> String,
     pub event: fn(&Event) -> String,
+    /// Works for a program that came by a local socket, until that leaves or the server stops.
+    pub attend: fn(Visit),
 }
 
 pub struct Options {
     pub program: Program,
     pub path: PathBuf,
     pub listen: String,
+    /// Where to serve the metrics.
+    pub metrics: Option<String>,
     /// The certificate and its key.
     pub tls: Option<(PathBuf, PathBuf)>,
     pub folders: Vec<PathBuf>,
@@ -75,15 +80,15 @@ pub struct Opening {
     /// Those of openivm's that the operator's scripts left.
     settings: Vec<(String, String)>,
     job_runner: Vec<String>,
-    has_ended: AtomicBool,
+    pub ended_at: OnceLock<Instant>,
 }
 
 impl Opening {
-    fn of(mut first: Session, folders: &[PathBuf], program: Program) -> Result<Self> {
+    fn of(mut first: Session, folders: &[PathBuf], sockets: Option<&Sockets>, program: Program) -> Result<Self> {
         let job_runner = first.client().job_runner.clone();
         crate::catalog::install(&mut first)?;
         let tx = &mut first.caller();
-        tx.looking(|tx| tx.confine(folders, !job_runner.is_empty()))?;
+        tx.looking(|tx| tx.confine(folders, sockets.map(|own| &own.files), !job_runner.is_empty()))?;
         for notice in tx.client.notices.drain(..) {
             if let Notice::Warning(text) = notice {
                 tracing::warn!("{text}");
@@ -92,7 +97,7 @@ impl Opening {
         // The first reader of a view on commit would otherwise wait for this.
         before_transaction(tx)?;
         let (database, settings) = (first.database().clone(), own_settings(first.link()));
-        Ok(Self { database, program, settings, job_runner, has_ended: AtomicBool::new(false) })
+        Ok(Self { database, program, settings, job_runner, ended_at: OnceLock::new() })
     }
 
     pub fn connect(&self) -> engine::error::Result<Session> {
@@ -103,25 +108,28 @@ impl Opening {
     }
 
     pub fn has_ended(&self) -> bool {
-        self.has_ended.load(Ordering::SeqCst)
+        self.ended_at.get().is_some()
     }
 
     /// Says whether DuckDB refuses all work since this failure, and if so ends the opening.
     pub fn is_broken_by(&self, failure: &Failure) -> bool {
         let probe = || Ok(self.database.connect()?.execute("SHOW TABLES")?);
         let is_broken = failure.may_be_fatal() && probe().is_err_and(|failure: Failure| failure.may_be_fatal());
-        if is_broken && !self.has_ended.swap(true, Ordering::SeqCst) {
+        if is_broken && self.ended_at.set(Instant::now()).is_ok() {
             tracing::error!("DuckDB has failed: {}", failure.message);
         }
         is_broken
     }
 }
 
-struct Server {
-    program: Program,
+pub struct Server {
+    pub program: Program,
     access: Access,
-    limits: Limits,
-    clients: Mutex<BTreeMap<i32, Arc<Client>>>,
+    pub limits: Limits,
+    pub folders: Vec<PathBuf>,
+    pub clients: Mutex<BTreeMap<i32, Arc<Client>>>,
+    /// How many programs are connected by a local socket.
+    pub visitors: AtomicUsize,
     /// `None` while it is not open for new clients.
     opening: Mutex<Option<Arc<Opening>>>,
 }
@@ -174,17 +182,36 @@ pub fn serve(options: &Options, open: &dyn Fn() -> Result<Session>) -> Result<()
     let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
     let address = listener.local_addr()?;
 
+    let monitors = options.metrics.as_deref().map(crate::metrics::listen).transpose()?;
+
     start_logging(options);
-    let mut opening = Opening::of(open()?, &folders, options.program)?;
-    // The server works without it, as in a folder that is read-only.
-    let _address_file = options.path.exists().then(|| AddressFile::write(address_file(&options.path), address).ok());
     let server = Arc::new(Server {
         program: options.program,
         access,
         limits: options.limits,
+        folders,
         clients: Mutex::default(),
+        visitors: AtomicUsize::default(),
         opening: Mutex::default(),
     });
+    if let Some((monitors, server)) = monitors.zip(Some(server.clone())) {
+        tracing::info!(address = %monitors.local_addr()?, "serving metrics");
+        Builder::new().spawn(move || server.accept_monitors(monitors))?;
+    }
+    let first = open()?;
+    // Several servers can hold a file read-only, and so can any other program beside them.
+    let holds_file = options.path.exists() && !first.database().0.is_read_only();
+    let local = holds_file.then(|| Sockets::listen(&options.path)).transpose();
+    // The server works without them, as in a folder that is read-only.
+    let local = local.inspect_err(|error| tracing::warn!("local programs cannot use the file: {error}")).ok().flatten();
+    let (sockets, listeners) = local.unzip();
+    for (rights, listener) in listeners.into_iter().flatten() {
+        let (server, files) = (server.clone(), sockets.as_ref().map_or(Path::new(""), |own| &own.files).into());
+        Builder::new().spawn(move || server.accept_visitors(listener, rights, files))?;
+    }
+    let _address_file = holds_file.then(|| AddressFile::write(address_file(&options.path), address).ok());
+    let opening_of = |first: Session| Opening::of(first, &server.folders, sockets.as_ref(), options.program);
+    let mut opening = opening_of(first)?;
     let accepting = server.clone();
     Builder::new().spawn(move || accepting.accept(listener))?;
     tracing::info!(%address, database = %options.path.display(), "listening");
@@ -192,35 +219,43 @@ pub fn serve(options: &Options, open: &dyn Fn() -> Result<Session>) -> Result<()
         writeln!(std::io::stdout(), "postgresql://openivm:{password}@{address}/openivm")?;
     }
     loop {
-        server.run(opening)?;
+        server.run(opening, sockets.as_ref())?;
         if (options.program.must_stop)() {
             tracing::info!("stopped");
             return Ok(());
         }
-        opening = open()
-            .and_then(|first| Opening::of(first, &folders, options.program))
-            .context("cannot open the database again")?;
+        opening = open().and_then(opening_of).context("cannot open the database again")?;
         tracing::info!("the database was opened again");
     }
 }
 
 impl Server {
+    pub fn open_for_clients(&self) -> Option<Arc<Opening>> {
+        locked(&self.opening).clone().filter(|opening| !opening.has_ended())
+    }
+
     fn each_client(&self, visit: impl Fn(&Client)) {
         locked(&self.clients).values().for_each(|client| visit(client));
     }
 
     /// Serves one opening, and closes it.
-    fn run(&self, opening: Opening) -> Result<()> {
+    fn run(&self, opening: Opening, sockets: Option<&Sockets>) -> Result<()> {
         let (opening, session) = opening.connect().map(|session| (Arc::new(opening), session))?;
         let (scheduled, scheduler) = (opening.clone(), session.interrupter());
         Builder::new().stack_size(STACK_BYTES).spawn(move || run_schedules(session, &scheduled))?;
         *locked(&self.opening) = Some(opening.clone());
+        let mut followed_at = Instant::now();
         while !(self.program.must_stop)() && !opening.has_ended() {
             self.each_client(Client::enforce_limits);
+            if followed_at.elapsed() >= 10 * TICK {
+                // They keep the permissions that they have.
+                sockets.map(Sockets::follow_permissions);
+                followed_at = Instant::now();
+            }
             sleep(TICK);
         }
         *locked(&self.opening) = None;
-        let has_crashed = opening.has_ended.swap(true, Ordering::SeqCst);
+        let has_crashed = opening.ended_at.set(Instant::now()).is_err();
         let (reason, grace) = match has_crashed {
             true => (
                 Failure::fatal(CRASHED, "the server opens its database again after a fatal error")
@@ -309,8 +344,8 @@ impl Server {
             }
         };
         let opening = loop {
-            match locked(&self.opening).clone() {
-                Some(opening) if !opening.has_ended() => break opening,
+            match self.open_for_clients() {
+                Some(opening) => break opening,
                 _ if (self.program.must_stop)() => return Err(Failure::fatal("57P03", "the server is shutting down")),
                 _ => wire.client.check_not_ended()?,
             }

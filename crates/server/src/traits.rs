@@ -85,3 +85,8 @@ pub fn traits(sql: &str) -> Served<Traits> {
     };
     Ok(Traits { writes, gives_rows, tag })
 }
+
+/// Whether a statement is closed to a reader.
+pub fn may_write(sql: &str) -> bool {
+    traits(sql).is_ok_and(|traits| traits.writes)
+}

@@ -12,11 +12,14 @@ mod values;
 
 use anyhow::Result as ShellResult;
 use compiler::sql::{identifier, list, literal};
-use compiler::syntax::Name;
+use compiler::syntax::{Name, Statement};
 use db::{Connection, Queryable, params};
 use engine::bind::{TableColumn, columns_of};
 use engine::catalog::unique_name;
 use engine::error::{Error, Notice, Result};
+use engine::session::{Outcome, Runner, Session};
+use engine::transaction::ReadTransaction;
+use serde::{Deserialize, Serialize};
 
 use self::csv::CsvFile;
 use self::options::Options;
@@ -43,18 +46,26 @@ const LEFT_TO_DUCKDB: [&str; 13] = [
 /// One use of the command.
 struct Import<'a> {
     file: &'a str,
-    format: &'a str,
+    format: String,
     options: Options<'a>,
     table: Name,
     /// Those of the table, if it exists.
     columns: Option<Vec<TableColumn>>,
-    temporary_tables: Vec<String>,
+    temporary_tables: usize,
     notices: Vec<Notice>,
 }
 
-impl Console {
+/// A file's rows, in temporary tables.
+#[derive(Serialize, Deserialize)]
+pub struct Staged {
+    /// The statement that takes them into their table.
+    statement: Result<String>,
+    temporary_tables: usize,
+}
+
+impl<'a> Import<'a> {
     /// `None` if the words are no use of the command.
-    pub(super) fn import(&mut self, words: &[String]) -> Option<ShellResult<()>> {
+    fn parse(words: &'a [String]) -> Option<Self> {
         let (mut words, mut names, mut format, mut options) = (words.iter(), Vec::new(), None, Options::default());
         while let Some(word) = words.next() {
             match word.strip_prefix("--") {
@@ -66,41 +77,75 @@ impl Console {
         let [file, table] = names.as_slice() else { return None };
         let name = file.to_ascii_lowercase();
         let extension = name.trim_end_matches(".gz").trim_end_matches(".zst").rsplit('.').next().unwrap_or_default();
-        let mut import = Import {
+        Some(Self {
             file,
-            format: format.unwrap_or(extension),
+            format: format.unwrap_or(extension).to_owned(),
             options,
             table: Name::parse(table),
             columns: None,
-            temporary_tables: Vec::new(),
+            temporary_tables: 0,
             notices: Vec::new(),
-        };
-        let loaded = self.busy(|console| console.load(&mut import));
-        for table in &import.temporary_tables {
-            // This fails only in a failed transaction, whose rollback drops the table.
-            self.session.caller().looking(|tx| tx.connection().execute(&format!("DROP TABLE IF EXISTS {table}"))).ok();
-        }
-        // The statement is ours, so a place in it would mean nothing.
-        Some(loaded.map_err(|error| match error.downcast::<Error>() {
-            Ok(error) => error.without_position().context(format_args!("cannot import {file}")).into(),
-            Err(other) => other,
-        }))
+        })
     }
 
-    fn load(&mut self, import: &mut Import) -> ShellResult<()> {
-        let target = import.table.0.iter().map(|part| identifier(part)).collect::<Vec<String>>().join(".");
-        let rows = self.session.caller().reading(|tx| {
-            if tx.resolve(&import.table)?.is_some() {
-                import.columns = Some(tx.connection().as_user(|user| columns_of(user, &target))?);
-            }
-            let rows = import.rows(tx.connection())?;
-            tx.client.notices.append(&mut import.notices);
-            Ok(rows)
-        })?;
-        self.statement(&match import.columns {
+    fn statement(&mut self, tx: &mut ReadTransaction) -> Result<String> {
+        let target = self.table.0.iter().map(|part| identifier(part)).collect::<Vec<String>>().join(".");
+        // Its options are SQL.
+        tx.check_confinement(
+            &format!("FROM read_csv({}{})", literal(self.file), self.options.arguments(|_| true)),
+            &Statement::Read,
+        )?;
+        if tx.resolve(&self.table)?.is_some() {
+            self.columns = Some(tx.connection().as_user(|user| columns_of(user, &target))?);
+        }
+        let rows = self.rows(tx.connection())?;
+        tx.client.notices.append(&mut self.notices);
+        Ok(match self.columns {
             Some(_) => format!("INSERT INTO {target} BY NAME {rows}"),
             None => format!("CREATE TABLE {target} AS {rows}"),
         })
+    }
+}
+
+fn temporary_table(number: usize) -> String {
+    format!("temp.main.openivm_import_{number}")
+}
+
+/// `words` follow `.import`, and `file` takes the place of the one that they name.
+pub fn stage(session: &mut Session, words: &[String], file: &str) -> Staged {
+    let Some(mut import) = Import::parse(words).map(|import| Import { file, ..import }) else {
+        return Staged { statement: Err(Error::new("usage: .import FILE TABLE")), temporary_tables: 0 };
+    };
+    let statement = session.caller().reading(|tx| import.statement(tx));
+    Staged { statement, temporary_tables: import.temporary_tables }
+}
+
+pub fn drop_tables(session: &mut Session, count: usize) {
+    for table in (0..count).map(temporary_table) {
+        // This fails only in a failed transaction, whose rollback drops the table.
+        session.caller().looking(|tx| tx.connection().execute(&format!("DROP TABLE IF EXISTS {table}"))).ok();
+    }
+}
+
+impl Console {
+    /// `None` if the words are no use of the command.
+    pub(super) fn import(&mut self, words: &[String]) -> Option<ShellResult<()>> {
+        let (file, mut tables) = (Import::parse(words)?.file, 0);
+        let loaded = self.busy(|console| {
+            let outcome = console.session.reading_files(file, |session, path| {
+                let Staged { statement, temporary_tables } = session.stage_import(words.to_vec(), path.clone())?;
+                tables = temporary_tables;
+                let statement = statement.map_err(|error| error.replacing(&path, file))?;
+                session.run_with(&statement, None).map(Outcome::without_rows)
+            })?;
+            console.output.outcome(outcome, &super::interrupt::check)
+        });
+        let dropped = self.session.end_import(tables).map_err(Into::into);
+        // The statement is ours, so a place in it would mean nothing.
+        Some(loaded.and(dropped).map_err(|error| match error.downcast::<Error>() {
+            Ok(error) => error.without_position().context(format_args!("cannot import {file}")).into(),
+            Err(other) => other,
+        }))
     }
 }
 
@@ -115,7 +160,7 @@ fn column_named<'c>(columns: &'c [TableColumn], name: &str) -> Option<&'c TableC
 impl Import<'_> {
     /// A query for the file's rows, under the names that they have in the table.
     fn rows(&mut self, connection: &Connection) -> Result<String> {
-        match self.format {
+        match self.format.as_str() {
             "parquet" => self.as_duckdb_reads(connection, "read_parquet"),
             "json" | "jsonl" | "ndjson" if self.options.get("columns").is_some() => {
                 self.as_duckdb_reads(connection, "read_json")
@@ -217,9 +262,9 @@ impl Import<'_> {
 
     /// Keeps the rows of a query until the import ends, and gives the name of their table.
     fn store(&mut self, connection: &Connection, query: &str) -> Result<String> {
-        let table = format!("temp.main.openivm_import_{}", self.temporary_tables.len());
+        let table = temporary_table(self.temporary_tables);
         connection.execute(&format!("CREATE OR REPLACE TEMP TABLE {table} AS {query}"))?;
-        self.temporary_tables.push(table.clone());
+        self.temporary_tables += 1;
         Ok(table)
     }
 
@@ -264,7 +309,7 @@ impl Import<'_> {
                 list(&unknown, |name| name.to_string()),
                 list(own, |column| column.name.clone())
             ));
-            return Err(match self.format {
+            return Err(match self.format.as_str() {
                 "parquet" | "json" | "jsonl" | "ndjson" => error,
                 _ if unknown.len() < given.len() || given.len() != own.len() => error,
                 _ => error

@@ -25,8 +25,14 @@ fn finished(groups: Relation, merged: &Merged) -> Relation {
     merged.finish.iter().cloned().fold(groups, Relation::extend)
 }
 
+/// DuckDB computes what a MERGE would insert for the groups that match too, and so from a change that takes rows away.
+fn fails_on_removals(part: &Scalar) -> bool {
+    let is_arithmetic = matches!(part, Scalar::Call { function, .. } if ["+", "-", "*", "/"].contains(&&**function));
+    part.can_fail_itself() && !is_arithmetic
+}
+
 /// The step that merges `partials` into the stored groups, which `layers` read as `old`. `None` if an expression has a
-/// part into which no computed value may move.
+/// part into which no computed value may move, or that must not be computed in vain.
 fn in_one_pass(
     (stage, merged): (&Stage, &Merged),
     partials: &Relation,
@@ -34,8 +40,8 @@ fn in_one_pass(
     layers: &[Definitions],
 ) -> Option<Accumulate> {
     let layers = || layers.iter().chain(&merged.finish);
-    let is_guarded = |value: &Scalar| value.any(&|part| matches!(part, Scalar::Lambda(..) | Scalar::Try(_)));
-    if layers().flatten().any(|(_, value)| is_guarded(value)) {
+    let is_in_the_way = |part: &Scalar| matches!(part, Scalar::Lambda(..) | Scalar::Try(_)) || fails_on_removals(part);
+    if layers().flatten().any(|(_, value)| value.any(&is_in_the_way)) {
         return None;
     }
     let keys = key_columns(stage);

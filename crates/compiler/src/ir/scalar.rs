@@ -340,8 +340,12 @@ impl Scalar {
 
     /// Whether some row could make this expression raise an error. A constant fails for all rows or none.
     pub fn can_fail(&self) -> bool {
-        let fails_itself = match self {
-            Self::Try(_) => return false,
+        !matches!(self, Self::Try(_)) && (self.can_fail_itself() || self.parts().into_iter().any(Self::can_fail))
+    }
+
+    /// The same, whatever its parts do.
+    pub fn can_fail_itself(&self) -> bool {
+        let fails_for_some = match self {
             Self::Call { function, .. } if function == "error" => return true,
             Self::Call { function, .. } => !TOTAL_FUNCTIONS.contains(&function.as_str()),
             Self::Cast { value, ty, or_null } => {
@@ -349,7 +353,7 @@ impl Scalar {
             }
             _ => false,
         };
-        (fails_itself && !self.columns().is_empty()) || self.parts().into_iter().any(Self::can_fail)
+        fails_for_some && !self.columns().is_empty()
     }
 
     /// What to compare beside this value to tell its spellings apart (see [`Type::has_spellings`]).

@@ -10,6 +10,7 @@ mod lexer;
 mod name;
 mod order;
 mod parameters;
+mod paths;
 mod pipeline;
 mod references;
 mod scan;
@@ -34,6 +35,7 @@ pub use order::{HOOKS_TABLE, in_dependency_order, pieces_of};
 pub use parameters::{
     execute_arguments, insert_of_parameters, insert_of_rows, number_named_parameters, prepared_text, with_arguments,
 };
+pub use paths::{PathPlace, PathUse, paths_in};
 pub use pipeline::{CreateTrigger, Occasion, Pipeline, Quoted, Timing, Verb};
 pub use references::{Objects, Role, references, replace_ranges, tables_read};
 pub use scan::{Scan, ScanKind, has_alias, scans, table_names, table_references};

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use compiler::syntax::{Statement, Write, insert_of_rows, route};
 use db::Value;
@@ -59,9 +59,11 @@ impl Groups {
     }
 
     /// Says whether it still could.
-    fn leave(&self, member: *const Member) -> bool {
+    fn leave(&self, member: &Weak<Member>) -> bool {
         let mut groups = locked(&self.0);
-        groups.iter_mut().any(|(_, members)| members.extract_if(.., |own| Arc::as_ptr(own) == member).count() > 0)
+        groups
+            .iter_mut()
+            .any(|(_, members)| members.extract_if(.., |own| Arc::as_ptr(own) == member.as_ptr()).count() > 0)
     }
 }
 
@@ -90,7 +92,7 @@ pub fn write_in_group(tx: &mut Caller, sql: &str, write: &Write) -> Result<Optio
     let parameters = tx.looking(|tx| tx.given().parameters);
     let member = Arc::new(Member { sql: sql.to_owned(), parameters, write: write.clone(), answer });
     // A member that kept its own sender would never learn of a leader's panic.
-    let own = Arc::as_ptr(&member);
+    let own = Arc::downgrade(&member);
     if groups.join(settings, member.clone()) {
         let has_lock = tx.lock();
         let members = groups.close(&member);
@@ -107,7 +109,7 @@ pub fn write_in_group(tx: &mut Caller, sql: &str, write: &Write) -> Result<Optio
             Err(RecvTimeoutError::Timeout) => interrupt = interrupt.and(tx.link().check_interrupt()),
             answer => break answer.map_err(|_| Error::new("the session that was to commit this write has failed"))?,
         }
-        if interrupt.is_err() && groups.leave(own) {
+        if interrupt.is_err() && groups.leave(&own) {
             break Ok(None);
         }
     };

@@ -22,7 +22,7 @@ pub fn prepare<'s>(tx: &mut Writer<'_, 's>, sql: &str, name: String, write: Opti
         })?,
     };
     tx.client.prepared.remove(&name);
-    let text = prepared_text(sql).map(String::from).zip(tx.user_search_path().ok());
+    let text = prepared_text(sql).map(String::from).zip(tx.user_search_path().ok().zip(Some(tx.client.settings_hash)));
     tx.client.prepared.extend(write.map(|write| (name, PreparedWrite { write, text })));
     Ok(results)
 }
@@ -34,7 +34,7 @@ pub fn written_out(
     execute: &str,
     prepared: &PreparedWrite,
 ) -> Result<Option<(String, Write)>> {
-    let (Some((text, search_path)), Some(arguments)) = (&prepared.text, execute_arguments(execute)) else {
+    let (Some((text, settings)), Some(arguments)) = (&prepared.text, execute_arguments(execute)) else {
         return Ok(None);
     };
     // What only appends is logged as it is. DuckDB knows whether the statement is still prepared, and for these arguments.
@@ -42,7 +42,7 @@ pub fn written_out(
     let values = list(&arguments, |(_, value)| (*value).to_owned());
     if prepared.write.targets.iter().all(|target| target.only_appends())
         || !tx.given().parameters.is_empty()
-        || *search_path != tx.user_search_path()?
+        || *settings != (tx.user_search_path()?, tx.client.settings_hash)
         || !is_valid(execute)
         || !is_repeatable(tx, &values)?
     {

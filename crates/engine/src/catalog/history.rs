@@ -42,6 +42,8 @@ pub struct Latest {
     pub millis: f64,
     /// The first line of the last one's error, if that failed.
     pub error: Option<String>,
+    /// How many have failed since the last that succeeded.
+    pub failures: u64,
 }
 
 pub(super) const HISTORY: &str = "openivm_refresh_history";
@@ -109,6 +111,11 @@ impl<Access> Store<'_, Access> {
                 (latest.time, latest.millis) = (latest.time.max(time), millis.unwrap_or(0.0));
             }
             latest.error = error.and_then(|error| Some(error.lines().next()?.to_owned()));
+        }
+        let query = "SELECT count(*) FROM # WHERE view_name = $1 AND error IS NOT NULL AND refresh_timestamp >= $2";
+        for (key, latest) in all.iter_mut().filter(|(_, latest)| latest.error.is_some()) {
+            let since = params![key, latest.time.unwrap_or_default()];
+            latest.failures = self.read_registry::<u64>(home, HISTORY, query, &since)?.into_iter().sum();
         }
         Ok(all)
     }

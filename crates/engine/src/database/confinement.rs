@@ -6,6 +6,7 @@
 mod objects;
 mod paths;
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -16,7 +17,7 @@ use db::{ErrorClass, Queryable, Scratch};
 use self::objects::check_objects;
 use self::paths::Files;
 use crate::error::{Error, Result};
-use crate::transaction::{Caller, ReadTransaction, locked};
+use crate::transaction::{Caller, ReadTransaction, Visitor, locked};
 
 pub struct Confinement {
     files: Files,
@@ -83,14 +84,15 @@ pub fn innermost(mut cursor: Cursor) -> Cursor {
 }
 
 impl ReadTransaction<'_, '_> {
-    /// It cannot be undone while the database is open. `folders` are without links or `..` in their paths.
-    pub fn confine(&mut self, folders: &[PathBuf], has_job_runner: bool) -> Result<()> {
+    /// It cannot be undone while the database is open. `folders` are without links or `..` in their paths. Each
+    /// [`Visitor`] has a folder in `for_visitors`.
+    pub fn confine(&mut self, folders: &[PathBuf], for_visitors: Option<&PathBuf>, has_job_runner: bool) -> Result<()> {
         self.hide_passwords()?;
         let (home, files) = (self.database_name(), Files::new(self.connection(), folders.to_vec())?);
         let registry_schemas =
             [self.catalog()?.placement(&home)?.schema, crate::settings::METADATA_SCHEMA.get(self.connection())?];
         let confinement = Confinement { files, registry_schemas, has_job_runner };
-        let folders = list(folders, |folder| literal(&folder.to_string_lossy()));
+        let folders = list(folders.iter().chain(for_visitors), |folder| literal(&folder.to_string_lossy()));
         let ours: Vec<String> = crate::settings::setting_names().collect();
         let others =
             [SESSION_SETTINGS, SETTINGS_WITH_SCOPE, OWN_SETTINGS].into_iter().flat_map(|names| names.split(' '));
@@ -125,9 +127,22 @@ impl ReadTransaction<'_, '_> {
 }
 
 impl Caller<'_> {
-    /// For a file that is about to be written. DuckDB would let a statement overwrite the database's own.
-    pub fn check_path(&self, path: &str) -> Result<()> {
-        self.database.confinement.get().map_or(Ok(()), |confinement| confinement.files.check("write", path))
+    /// A hook or a job may be any client's, whoever sets it off.
+    fn visitor(&self) -> Option<&Visitor> {
+        self.client.visitor.as_ref().filter(|_| self.client.running.is_empty())
+    }
+
+    fn is_operator(&self) -> bool {
+        self.database.confinement.get().is_none() || self.visitor().is_some_and(|visitor| visitor.is_operator)
+    }
+
+    fn files<'c>(&self, confinement: &'c Confinement) -> Cow<'c, Files> {
+        self.visitor().map_or(Cow::Borrowed(&confinement.files), |own| Cow::Owned(confinement.files.with(&own.folder)))
+    }
+
+    /// `verb` says what is about to be done to the file. DuckDB would let a statement reach the database's own.
+    pub fn check_path(&self, verb: &str, path: &str) -> Result<()> {
+        self.database.confinement.get().map_or(Ok(()), |confinement| self.files(confinement).check(verb, path))
     }
 
     /// The places of the expressions that give a statement's paths. It is refused unless their values stand there.
@@ -137,11 +152,14 @@ impl Caller<'_> {
 
     /// The server would connect wherever a client says, and offer the operator's password there.
     pub fn check_may_publish_to_server(&self) -> Result<()> {
-        self.database.confinement.get().map_or(Ok(()), |_| Err(refusal("publish to PostgreSQL")))
+        if self.is_operator() { Ok(()) } else { Err(refusal("publish to PostgreSQL")) }
     }
 
     pub fn check_confinement(&self, sql: &str, statement: &Statement) -> Result<()> {
         let Some(confinement) = self.database.confinement.get() else { return Ok(()) };
+        if self.is_operator() {
+            return self.files(confinement).check_statement(sql);
+        }
         let mut cursor = innermost(Cursor::new(sql));
         let Some(first) = cursor.peek() else { return Ok(()) };
         if !is_among(&first, STATEMENTS) {
@@ -156,7 +174,8 @@ impl Caller<'_> {
         if let Some(table) = all.iter().find(|token| !only_reads && is_among(token, TRUSTED_TABLES)) {
             return Err(refusal(format_args!("name {} in a statement that writes", table.text)));
         }
-        confinement.files.check_statement(sql)?;
+        self.files(confinement).check_statement(sql)?;
+        confinement.files.check_names_of_tables(sql)?;
         if !only_reads
             && !first.is_any(&["set", "reset", "use", "begin", "start", "commit", "end", "rollback", "abort"])
         {

@@ -12,6 +12,6 @@ mod torn;
 
 pub use confinement::{Confinement, innermost};
 pub use copy::{LOGS, copy_with_logs, with_suffix};
-pub use open::address_file;
+pub use open::{address_file, served_at};
 pub use shared::{CHECKPOINTED, Database, Shared, Workbench};
 pub use torn::repair_torn_block;

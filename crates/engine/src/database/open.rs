@@ -47,15 +47,21 @@ pub fn address_file(database: &Path) -> std::path::PathBuf {
     format!("{}.serve", database.canonicalize().unwrap_or_else(|_| database.to_owned()).display()).into()
 }
 
+/// The address of the server that holds a database, if one does.
+pub fn served_at(database: &Path) -> Option<String> {
+    // A server that was killed leaves the file, but not its lock on it.
+    let file = address_file(database);
+    std::fs::File::open(&file).ok()?.try_lock_shared().err()?;
+    Some(std::fs::read_to_string(file).unwrap_or_default().trim().to_owned())
+}
+
 pub fn opening_error(path: &Path, error: DbError) -> Error {
     let name = path.display();
     if !error.message.contains("Could not set lock") {
         return Error::from(error).context(format_args!("cannot open {name}"));
     }
-    // A server that was killed leaves the file, but not its lock on it.
-    let is_held = std::fs::File::open(address_file(path)).is_ok_and(|file| file.try_lock_shared().is_err());
-    if let Some(address) = std::fs::read_to_string(address_file(path)).ok().filter(|_| is_held) {
-        return Error::locked(format!("{name} is locked by openivm serve: connect to it at {}", address.trim()));
+    if let Some(address) = served_at(path) {
+        return Error::locked(format!("{name} is locked by openivm serve: connect to it at {address}"));
     }
     let holder = error.message.split_once("is held in ").and_then(|(_, rest)| rest.split_inclusive(')').next());
     Error::locked(format!("{name} is locked by {}", holder.unwrap_or("another process")))

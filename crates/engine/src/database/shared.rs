@@ -21,7 +21,9 @@ use crate::connector::{Connectors, ServerAddress};
 use crate::error::{Error, Notice, Result};
 use crate::schedule::do_what_was_put_off;
 use crate::settings;
-use crate::transaction::{Caller, Client, Company, Snapshot, TransactionState, WriteLock, locked, with_stack};
+use crate::transaction::{
+    Caller, Client, Company, LockWaits, Snapshot, TransactionState, WriteLock, locked, with_stack,
+};
 use crate::upgrade::{UpgradedCopy, upgrade};
 
 /// A file's lock does not keep out its own process, so a second opening must share the first one's instance.
@@ -229,6 +231,10 @@ impl Shared {
         self.write_lock.stays_free_for(time)
     }
 
+    pub fn lock_waits(&self) -> LockWaits {
+        self.write_lock.waits()
+    }
+
     /// The opened file, for reading only.
     pub fn file(&self) -> Option<&std::fs::File> {
         self.file.as_ref().map(|opened| &opened.file)
@@ -250,7 +256,7 @@ impl Shared {
     }
 
     /// The size of the write-ahead log.
-    pub(crate) fn logged_bytes(&self) -> u64 {
+    pub fn logged_bytes(&self) -> u64 {
         self.file.as_ref().map_or(0, DatabaseFile::logged_bytes)
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use compiler::plan::{RefreshType, Stage};
 use compiler::syntax::{CreateView, IfExists, Name};
+use serde::{Deserialize, Serialize};
 
 use super::elements::provisions;
 use super::tree::{Node, tree};
@@ -15,6 +16,7 @@ use crate::source;
 use crate::transaction::{Caller, ReadTransaction};
 use crate::view::{Freshness, Translated, compile_new, free_key, freshness, in_order, new_view, with_attachments};
 
+#[derive(Serialize, Deserialize)]
 pub struct Explanation {
     pub name: String,
     pub refresh_type: RefreshType,

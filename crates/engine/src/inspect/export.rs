@@ -1,11 +1,13 @@
 //! Compiles a view into programs that run without openivm. Nothing here writes.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use compiler::sql::{list, literal};
 use compiler::standalone::{self, Input, Path, Request, Target};
 use compiler::syntax::{Name, Token, tokens};
 use db::{Queryable, ROW_ID_OPTIMIZERS, Scratch};
+use serde::{Deserialize, Serialize};
 
 use crate::bind::{ObjectName, Pin};
 use crate::catalog::{Definition, View};
@@ -29,16 +31,17 @@ const FACTS: [(&str, [&str; 2]); 3] = [
     ("table_format", ["parquet", "delta"]),
 ];
 
+#[derive(Serialize, Deserialize)]
 pub struct Exported {
     refresh_type: compiler::plan::RefreshType,
     /// Each with its part.
-    pub statements: Vec<(&'static str, String)>,
+    pub statements: Vec<(Cow<'static, str>, String)>,
 }
 
 impl Exported {
     pub fn as_query(&self) -> String {
         let (code, name) = (self.refresh_type.code(), self.refresh_type);
-        let row = |(order, (part, sql)): (usize, &(&str, String))| {
+        let row = |(order, (part, sql)): (usize, &(Cow<str>, String))| {
             format!("({code}, '{name}', {order}, '{part}', {})", literal(sql))
         };
         format!(
@@ -138,8 +141,10 @@ fn export_view(tx: &mut ReadTransaction, view: &View, target: Target, has_feed: 
     };
     let parts = standalone::compile(&request)
         .map_err(|lacked| Error::new(format!("Spark has no exact equivalent of {lacked}")))?;
-    let statements =
-        PARTS.into_iter().zip(parts).flat_map(|(part, statements)| statements.into_iter().map(move |sql| (part, sql)));
+    let statements = PARTS
+        .into_iter()
+        .zip(parts)
+        .flat_map(|(part, statements)| statements.into_iter().map(move |sql| (part.into(), sql)));
     Ok(Exported { refresh_type: definition.refresh_type, statements: statements.collect() })
 }
 

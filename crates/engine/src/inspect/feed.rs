@@ -3,6 +3,7 @@
 use compiler::sql::identifier;
 use compiler::syntax::Name;
 use db::{Results, params};
+use serde::{Deserialize, Serialize};
 
 use crate::catalog::feed::{changes_between, shown};
 use crate::catalog::{View, now};
@@ -11,7 +12,7 @@ use crate::sink::image;
 use crate::transaction::{Caller, ReadTransaction};
 
 /// Which changes a consumer wants.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Subscription {
     /// Without one, all that are kept.
     pub consumer: Option<String>,
@@ -21,26 +22,33 @@ pub struct Subscription {
     pub after: Option<u64>,
 }
 
-/// Hands `deliver` the changes that a consumer has not had. It counts as having had them only if that succeeds.
-/// Gives the position of the last, as subscribers count it.
-pub fn read_feed<E: From<Error>>(
-    tx: &mut Caller,
-    name: &str,
-    subscription: &Subscription,
-    deliver: impl FnOnce(Results) -> std::result::Result<(), E>,
-) -> std::result::Result<u64, E> {
-    let (view, results, end, reached) = tx.reading(|tx| {
+/// Where some changes of a feed end.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct FeedEnd {
+    position: u64,
+    /// As subscribers count it.
+    pub reached: u64,
+}
+
+/// The changes that a consumer has not had. It counts as having had them only after [`confirm_feed`].
+pub fn read_feed<'s>(tx: &mut Caller<'s>, name: &str, subscription: &Subscription) -> Result<(Results<'s>, FeedEnd)> {
+    tx.reading(|tx| {
         let view = tx.find_view(&Name::parse(name))?;
-        let end = tx.catalog()?.feed_position(&view)?;
-        let reached = tx.catalog()?.feed_origin(&view)? + 2 * end;
-        changes_up_to(tx, &view, subscription, end).map(|results| (view, results, end, reached))
-    })?;
-    deliver(results)?;
-    let Some(consumer) = &subscription.consumer else { return Ok(reached) };
-    if subscription.after != Some(reached) {
-        tx.exclusively(|tx| tx.atomically(|tx| Ok(tx.store()?.move_consumer(&view, consumer, end)?)))?;
-    }
-    Ok(reached)
+        let position = tx.catalog()?.feed_position(&view)?;
+        let reached = tx.catalog()?.feed_origin(&view)? + 2 * position;
+        changes_up_to(tx, &view, subscription, position).map(|results| (results, FeedEnd { position, reached }))
+    })
+}
+
+pub fn confirm_feed(tx: &mut Caller, name: &str, consumer: &str, end: FeedEnd) -> Result<()> {
+    tx.exclusively(|tx| {
+        let view = tx.find_view(&Name::parse(name))?;
+        // The view may have been made anew since, and its feed with it.
+        match tx.catalog()?.feed_origin(&view)? + 2 * end.position == end.reached {
+            true => tx.atomically(|tx| Ok(tx.store()?.move_consumer(&view, consumer, end.position)?)),
+            false => Ok(()),
+        }
+    })
 }
 
 fn changes_up_to<'s>(

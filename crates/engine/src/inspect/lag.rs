@@ -7,6 +7,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::catalog::{Id, Note, Time, View, now};
 use crate::error::Result;
 use crate::source::{self, Pending};
@@ -14,7 +16,7 @@ use crate::transaction::ReadTransaction;
 use crate::view::{Freshness, diagnose, own_freshness};
 
 /// From the best to the worst.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Lag {
     Fresh,
     AtMost(Duration),

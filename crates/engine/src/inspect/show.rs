@@ -7,7 +7,8 @@ use compiler::sql::{list, literal};
 use compiler::syntax::{Name, quoted_if_needed};
 use db::{Queryable, Results, Value, params};
 
-use super::status::status;
+use super::lag::Lag;
+use super::status::status_with_lags;
 use crate::bind::ObjectName;
 use crate::catalog::View;
 use crate::error::Result;
@@ -87,7 +88,13 @@ pub fn show_views<'s>(tx: &mut ReadTransaction<'_, 's>) -> Result<Results<'s>> {
     for (database, schema, name, comment) in tx.connection().all::<(String, String, String, String)>(query, &[])? {
         comments.insert(tx.display_object(&database, &ObjectName { catalog: None, schema, name }), comment);
     }
-    let views = status(tx, &[])?;
+    let (views, lags) = status_with_lags(tx, &[])?;
+    let lag = |lag: Lag| match lag {
+        Lag::Fresh => Some(0),
+        Lag::AtMost(lag) => Some(lag.as_micros() as i64),
+        Lag::Unknown => None,
+    };
+    let interval = |micros: i64| Value::Interval { months: 0, days: 0, micros };
     let column = |value: &dyn Fn(&super::Status) -> Value| Value::List(views.iter().map(value).collect());
     let columns = [
         ("name", "VARCHAR", column(&|view| (&view.name).into())),
@@ -97,6 +104,9 @@ pub fn show_views<'s>(tx: &mut ReadTransaction<'_, 's>) -> Result<Results<'s>> {
         ("rows", "BIGINT", column(&|view| view.rows.into())),
         ("schedule", "VARCHAR", column(&|view| view.schedule.as_ref().into())),
         ("comment", "VARCHAR", column(&|view| comments.get(&view.name).into())),
+        ("last_refresh", "TIMESTAMPTZ", column(&|view| view.last_success.map(|(at, _)| Value::TimestampTz(at)).into())),
+        ("lag", "INTERVAL", Value::List(lags.into_iter().map(|own| lag(own).map(interval).into()).collect())),
+        ("last_error", "VARCHAR", column(&|view| view.last_error.as_ref().into())),
     ];
     let items = list((1..).zip(&columns), |(n, (name, ty, _))| format!("unnest(${n}::{ty}[]) AS \"{name}\""));
     Ok(tx.connection().with(columns.map(|(.., values)| values).into()).start(&format!("SELECT {items} ORDER BY 1"))?)

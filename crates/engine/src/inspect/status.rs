@@ -6,6 +6,7 @@ use std::sync::Arc;
 use compiler::plan::RefreshType;
 use compiler::sql::identifier;
 use db::Queryable;
+use serde::{Deserialize, Serialize};
 
 use super::lag::{Lag, lags};
 use crate::catalog::{Id, Latest, TrackedTable, View, own_place};
@@ -17,7 +18,7 @@ use crate::source;
 use crate::transaction::{Caller, ReadTransaction};
 use crate::view::{Freshness, cascading, freshness, in_order, with_attachments};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Status {
     pub name: String,
     pub refresh_type: RefreshType,
@@ -27,6 +28,11 @@ pub struct Status {
     pub pending: u64,
     /// In UTC; when it was built, if it was never refreshed.
     pub last_refresh: String,
+    /// The same, in microseconds since 1970, and how long that refresh took.
+    pub last_success: Option<(i64, f64)>,
+    /// The first line of the last refresh's error if that failed, and how many have failed in a row.
+    pub last_error: Option<String>,
+    pub failures: u64,
     pub schedule: Option<String>,
     pub rows: Option<u64>,
     /// Those of all its stages.
@@ -41,7 +47,7 @@ pub struct Status {
 }
 
 /// What another system has not had yet of a view's committed changes.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Undelivered {
     pub sink: String,
     /// Zero also where all its rows are to be loaded.
@@ -64,7 +70,7 @@ impl std::fmt::Display for Undelivered {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct LastScan {
     pub source: String,
     pub millis: f64,
@@ -101,6 +107,17 @@ pub fn status(tx: &mut Caller, names: &[String]) -> Result<Vec<Status>> {
 
 /// As [`status`], with how far each view is behind.
 pub fn status_with_lags(tx: &mut Caller, names: &[String]) -> Result<(Vec<Status>, Vec<Lag>)> {
+    survey(tx, names).map(|Survey { views, lags, .. }| (views, lags))
+}
+
+pub struct Survey {
+    pub views: Vec<Status>,
+    /// One for each of the views.
+    pub lags: Vec<Lag>,
+    pub backlogs: Backlogs,
+}
+
+pub fn survey(tx: &mut Caller, names: &[String]) -> Result<Survey> {
     tx.reading(|tx| {
         let views = tx.find_views(names)?;
         let all = cascading(tx, views.clone(), Cascade::Upstream)?;
@@ -108,10 +125,9 @@ pub fn status_with_lags(tx: &mut Caller, names: &[String]) -> Result<(Vec<Status
         let statuses = status_given(tx, views.clone(), backlogs.clone())?;
         tx.client.backlogs = backlogs;
         let found = with_attachments(tx, &all, |tx| lags(tx, &all));
-        tx.client.backlogs.clear();
-        let found = found?;
+        let (backlogs, found) = (std::mem::take(&mut tx.client.backlogs), found?);
         let lag_of = |view: &Arc<View>| found.get(&view.id()).copied().unwrap_or(Lag::Unknown);
-        Ok((statuses, in_order(tx.catalog()?, views).iter().map(lag_of).collect()))
+        Ok(Survey { views: statuses, lags: in_order(tx.catalog()?, views).iter().map(lag_of).collect(), backlogs })
     })
 }
 
@@ -175,7 +191,8 @@ fn status_of(
     sizes: Option<[u64; 2]>,
     latest: &HashMap<Id, Latest>,
 ) -> Result<Status> {
-    let Latest { time: last_refresh, error, .. } = latest.get(&view.id()).cloned().unwrap_or_default();
+    let Latest { time: last_refresh, millis, error, failures } = latest.get(&view.id()).cloned().unwrap_or_default();
+    let last_error = error.clone();
     let has_failed = matches!(freshness, Freshness::Broken(_)) || (error.is_some() && freshness != Freshness::Fresh);
     let mut undelivered = Vec::new();
     for (sink, outgoing) in outgoing_of(tx, view)?.into_iter().filter(|(_, outgoing)| outgoing.is_owed) {
@@ -199,6 +216,9 @@ fn status_of(
     Ok(Status {
         scans,
         has_failed,
+        last_success: last_refresh.map(|time| (time.timestamp_micros(), millis)),
+        last_error,
+        failures,
         undelivered,
         name: tx.display(view),
         refresh_type: view.definition.refresh_type,

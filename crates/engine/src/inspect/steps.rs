@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use compiler::ir::Table;
+use serde::{Deserialize, Serialize};
 
 use super::tree::stage_title;
 use crate::catalog::View;
 use crate::execute::Timed;
 
 /// What a step spent its time on.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Activity {
     /// Looking for other clients' changes in this table.
     Scanning(String),
@@ -24,9 +25,9 @@ pub enum Activity {
     Bookkeeping,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct TimedStep {
-    pub name: &'static str,
+    pub name: String,
     /// The stage or table that it worked on.
     pub subject: String,
     /// The tables, and the changes of tables, that it read.
@@ -65,7 +66,7 @@ impl TimedStep {
         };
         let title = view.plan().ok().and_then(|plan| Some(stage_title(&plan, plan.stage(step.stage)?)));
         Self {
-            name: step.name,
+            name: step.name.to_owned(),
             subject: title.unwrap_or_default(),
             reads,
             activity,
@@ -76,7 +77,7 @@ impl TimedStep {
 
     /// `rows` are the changes that it found.
     pub fn scan(table: String, duration: Duration, rows: u64) -> Self {
-        let (name, activity) = ("scan for other clients' changes", Activity::Scanning(table.clone()));
+        let (name, activity) = ("scan for other clients' changes".to_owned(), Activity::Scanning(table.clone()));
         Self { name, subject: table, reads: Vec::new(), activity, duration, rows }
     }
 
@@ -84,7 +85,7 @@ impl TimedStep {
     pub fn rest(steps: &[Self], duration: Duration, rows: u64) -> Self {
         let duration = duration.saturating_sub(steps.iter().map(|step| step.duration).sum());
         Self {
-            name: "bookkeeping",
+            name: "bookkeeping".to_owned(),
             subject: "all stages".to_owned(),
             reads: Vec::new(),
             activity: Activity::Bookkeeping,

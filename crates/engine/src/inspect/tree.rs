@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use compiler::ir::{Column, ColumnId, JoinKind, Origin, Relation, Scalar, SharedId, Table};
 use compiler::plan::{Plan, Rule, Stage};
 use compiler::sql::{self, list};
+use serde::{Deserialize, Serialize};
 
 use crate::catalog::View;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Node {
     pub operator: String,
     /// What the rule works by, if anything.

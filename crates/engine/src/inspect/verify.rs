@@ -10,6 +10,7 @@ use compiler::ir::{Column, Scalar};
 use compiler::plan::Rule;
 use compiler::sql::{identifier, list};
 use db::Queryable;
+use serde::{Deserialize, Serialize};
 
 use crate::bind::{columns_of, stopped_clock};
 use crate::catalog::{CaptureKind, Definition, Note, Reason, TrackedTable, View};
@@ -22,12 +23,14 @@ use crate::view::{
     Detail, Diff, Freshness, abandon, audit, in_order, own_freshness, query_for_today, summarise, with_attachments,
 };
 
+#[derive(Serialize, Deserialize)]
 pub struct Verified {
     pub view: String,
     pub verdict: Verdict,
     pub repaired: bool,
 }
 
+#[derive(Serialize, Deserialize)]
 pub enum Verdict {
     Equal,
     /// The change that would make the view equal its query, and whether ties in the query might explain it.

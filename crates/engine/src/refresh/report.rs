@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+
 use crate::catalog::{Id, Reason, View};
 use crate::error::Error;
 use crate::execute::Timed;
@@ -11,7 +13,7 @@ use crate::settings::{Cascade, Mode};
 use crate::view::{Detail, Diff, Done};
 
 /// How a refresh went about it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Method {
     /// Nothing was pending.
@@ -25,7 +27,7 @@ pub enum Method {
 }
 
 /// The report of one view's refresh.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Refreshed {
     /// The view's name.
@@ -44,6 +46,7 @@ pub struct Refreshed {
     pub diff: Option<Diff>,
     /// With the view whose plan they came from.
     #[doc(hidden)]
+    #[serde(skip)]
     pub steps: Option<(Arc<View>, Vec<Timed>)>,
     #[doc(hidden)]
     pub scans: Vec<TimedStep>,
@@ -60,6 +63,13 @@ impl Refreshed {
         let rest = TimedStep::rest(&all, self.duration, self.changes_read);
         all.extend((!all.is_empty()).then_some(rest));
         all
+    }
+
+    /// Describes its steps, so that its profile outlasts a way to another process.
+    #[doc(hidden)]
+    pub fn describe_steps(&mut self) {
+        let steps = self.steps.take();
+        self.scans.extend(steps.iter().flat_map(|(view, steps)| steps.iter().map(|step| TimedStep::of(view, step))));
     }
 
     pub(super) fn without_work(view: String, method: Method, started: Instant) -> Self {
@@ -110,7 +120,7 @@ impl std::fmt::Debug for Refreshed {
 }
 
 /// `None` leaves a choice to the settings.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct RefreshOptions {
     pub mode: Option<Mode>,
     pub cascade: Option<Cascade>,
@@ -121,7 +131,7 @@ pub struct RefreshOptions {
 }
 
 /// How the views of a run go together, where they can.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub enum Pace {
     #[default]
     SideBySide,
@@ -140,6 +150,7 @@ pub(super) struct Request<'a> {
     pub along: &'a [Id],
 }
 
+#[derive(Serialize, Deserialize)]
 pub enum Attempt {
     Refreshed(Refreshed),
     Failed {

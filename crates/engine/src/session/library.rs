@@ -9,13 +9,77 @@ use super::Session;
 use super::catch_up::catch_up;
 use super::outcome::{Batches, Outcome, Rows, Table, discard};
 use super::route::run;
-use crate::error::{Error, Result};
+use crate::error::{Error, Notice, Result};
 use crate::refresh::{RefreshOptions, Refreshed, refresh_all_or_fail};
 use crate::schedule::writing;
 use crate::transaction::{Caller, statements};
 
 /// Under this name a statement reads the batch that is being appended.
 pub const APPENDED: &str = "openivm_appended";
+
+/// What runs statements, here or in a server.
+pub trait Runner {
+    fn reads_spark(&self) -> bool;
+
+    /// With `parameters`, `sql` must be exactly one statement. The notices of earlier ones are then dropped.
+    fn run_with(&mut self, sql: &str, parameters: Option<&[Value]>) -> Result<Outcome<'_>>;
+
+    fn notices(&mut self) -> &mut Vec<Notice>;
+
+    /// Due after reading a statement's rows has failed.
+    fn after_error(&mut self);
+
+    /// Gives what `read` makes of the last statement's rows.
+    fn run_script<T: Default>(&mut self, script: &str, read: fn(Results) -> Result<T>) -> Result<T> {
+        let (mut splitter, mut last) = (statements(script), T::default());
+        while let Some(piece) = splitter.next_in(&|| self.reads_spark()) {
+            self.notices().clear();
+            let rows = self.run_with(&piece.text, None).map(Outcome::rows);
+            let result = rows.and_then(|rows| rows.map_or_else(|| Ok(T::default()), read));
+            last = result.inspect_err(|_| self.after_error())?;
+        }
+        Ok(last)
+    }
+
+    fn execute_with(&mut self, statement: &str, parameters: &[Value]) -> Result<u64> {
+        let written = match self.run_with(statement, Some(parameters))? {
+            Outcome::Written(rows) => Ok(rows),
+            other => other.rows().map_or(Ok(()), discard).map(|()| 0),
+        };
+        written.inspect_err(|_| self.after_error())
+    }
+
+    fn query_with(&mut self, statement: &str, parameters: &[Value]) -> Result<Rows<'_>> {
+        Ok(Rows::new(self.run_with(statement, Some(parameters))?.rows()))
+    }
+}
+
+impl Runner for Session {
+    fn reads_spark(&self) -> bool {
+        self.client.reads_spark(&self.connection)
+    }
+
+    fn run_with(&mut self, sql: &str, parameters: Option<&[Value]>) -> Result<Outcome<'_>> {
+        let Some(parameters) = parameters else { return self.run(sql) };
+        let (mut tx, sql) = self.with_parameters(sql, parameters)?;
+        run(&mut tx, &sql)
+    }
+
+    fn notices(&mut self) -> &mut Vec<Notice> {
+        &mut self.client.notices
+    }
+
+    fn after_error(&mut self) {
+        self.caller().after_error();
+    }
+}
+
+pub fn check_is_query(sql: &str) -> Result<()> {
+    let refusal = "query_arrow takes a query; use execute_with for other statements";
+    matches!(route(sql)?, Statement::Read)
+        .then_some(())
+        .ok_or_else(|| Error::of_class(ErrorClass::InvalidInput, refusal))
+}
 
 impl Session {
     /// Another session on the same database.
@@ -33,38 +97,9 @@ impl Session {
         self.run_script(script, Table::of)
     }
 
-    fn run_script<T: Default>(&mut self, script: &str, read: fn(Results) -> Result<T>) -> Result<T> {
-        let (mut splitter, mut last) = (statements(script), T::default());
-        while let Some(piece) = splitter.next_in(&|| self.reads_spark()) {
-            self.client.notices.clear();
-            let result =
-                self.run(&piece.text).and_then(|outcome| outcome.rows().map_or_else(|| Ok(T::default()), read));
-            last = result.inspect_err(|_| self.caller().after_error())?;
-        }
-        Ok(last)
-    }
-
-    pub fn execute_with(&mut self, statement: &str, parameters: &[Value]) -> Result<u64> {
-        let (mut tx, statement) = self.with_parameters(statement, parameters)?;
-        match run(&mut tx, &statement)? {
-            Outcome::Written(rows) => Ok(rows),
-            other => other.rows().map_or(Ok(()), discard).inspect_err(|_| tx.after_error()).map(|()| 0),
-        }
-    }
-
-    pub fn query_with(&mut self, statement: &str, parameters: &[Value]) -> Result<Rows<'_>> {
-        let (mut tx, statement) = self.with_parameters(statement, parameters)?;
-        Ok(Rows::new(run(&mut tx, &statement)?.rows()))
-    }
-
     pub fn query_arrow(&mut self, query: &str, parameters: &[Value]) -> Result<Batches<'_>> {
         let (mut tx, query) = self.with_parameters(query, parameters)?;
-        if !matches!(route(&query)?, Statement::Read) {
-            return Err(Error::of_class(
-                ErrorClass::InvalidInput,
-                "query_arrow takes a query; use execute_with for other statements",
-            ));
-        }
+        check_is_query(&query)?;
         catch_up(&mut tx, &query, &Statement::Read)?;
         tx.reading(|tx| tx.connection().as_user(|_| tx.given().start_arrow(&query)).map_err(Error::typed_at(0)))
             .map(Batches::new)

@@ -7,8 +7,8 @@ mod route;
 mod set;
 mod views;
 
-pub use library::APPENDED;
-pub use outcome::{Batches, Column, Created, Outcome, Row, Rows, Table};
+pub use library::{APPENDED, Runner, check_is_query};
+pub use outcome::{Batches, Column, Created, Outcome, Row, Rows, Table, discard};
 pub use route::{run, run_and_discard};
 pub use views::{Replaced, create_or_replace, refresh_views};
 
@@ -86,10 +86,6 @@ impl Session {
     /// That of the database in which a bare name is created.
     pub fn database_name(&mut self) -> String {
         self.caller().looking(|tx| tx.database_name())
-    }
-
-    pub fn reads_spark(&self) -> bool {
-        self.client.reads_spark(&self.connection)
     }
 
     /// Runs one statement.

@@ -5,16 +5,19 @@ use std::time::Duration;
 use db::{ArrowResults, FromValue, Produces, Results, Value};
 use duckdb::arrow::array::RecordBatch;
 use duckdb::arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::inspect::Explanation;
 use crate::refresh::Refreshed;
 use crate::transaction::Action;
 
+#[derive(Serialize, Deserialize)]
 pub enum Outcome<'a> {
     Done,
     /// The number of rows that a write changed.
     Written(u64),
+    #[serde(skip)]
     Rows(Results<'a>),
     Created(Created),
     /// `shown` is false for the pragmas, which say nothing.
@@ -27,6 +30,7 @@ pub enum Outcome<'a> {
     Acted(Vec<Action>),
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Created {
     pub explanation: Explanation,
     pub replaced: bool,
@@ -42,6 +46,19 @@ impl<'a> Outcome<'a> {
             Produces::ChangedRows => Self::Written(results.count()?),
             Produces::Nothing => results.finish().map(|_| Self::Done)?,
         })
+    }
+
+    /// The same outcome, which borrows nothing. Any rows are dropped.
+    pub fn without_rows<'b>(self) -> Outcome<'b> {
+        match self {
+            Self::Done | Self::Rows(_) => Outcome::Done,
+            Self::Written(rows) => Outcome::Written(rows),
+            Self::Created(created) => Outcome::Created(created),
+            Self::Refreshed { views, shown } => Outcome::Refreshed { views, shown },
+            Self::Explained(explanation) => Outcome::Explained(explanation),
+            Self::Dropped(names) => Outcome::Dropped(names),
+            Self::Acted(actions) => Outcome::Acted(actions),
+        }
     }
 
     pub fn rows(self) -> Option<Results<'a>> {
@@ -151,7 +168,8 @@ pub struct Batches<'a> {
 }
 
 impl<'a> Batches<'a> {
-    pub(super) fn new(results: ArrowResults<'a>) -> Self {
+    #[doc(hidden)]
+    pub fn new(results: ArrowResults<'a>) -> Self {
         Self { schema: results.schema.clone(), results: Some(results) }
     }
 

@@ -65,6 +65,10 @@ fn dispatch<'s>(tx: &mut Caller<'s>, sql: &str, statement: Statement) -> Result<
     let done = |()| Outcome::Done;
     match statement {
         Statement::Empty => Ok(Outcome::Done),
+        // DuckDB refuses it beside a writer, and a backup must not meet it.
+        Statement::Read if tokens(sql).take(2).any(|word| word.is_any(&["checkpoint", "force_checkpoint"])) => {
+            Outcome::of(tx.exclusively(|tx| tx.run_as_typed(sql))?)
+        }
         Statement::Read => read(tx, sql),
         Statement::ShowTables { all } => read(
             tx,

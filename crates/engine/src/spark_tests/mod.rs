@@ -15,7 +15,7 @@ use db::Value;
 use serde_json::{Value as Json, json};
 
 use self::awkward::{GROUP, ROWS, ZONE};
-use crate::session::Session;
+use crate::session::{Runner, Session};
 
 /// One expression, as a query for each engine.
 struct Case {

@@ -1,4 +1,4 @@
-//! Copies the files of a database that is open read-only, and that no process can therefore write.
+//! Copies the files of a database.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,8 @@ use tempfile::{TempDir, TempPath};
 use crate::catalog::{Catalog, Property, Target, database_path, own_table};
 use crate::database::{LOGS, copy_with_logs, with_suffix};
 use crate::error::{Error, Result};
-use crate::transaction::{ReadTransaction, with_stack};
+use crate::schedule::save_progress;
+use crate::transaction::{ReadTransaction, Writer, with_stack};
 use crate::view::catalogs_of;
 
 fn cannot_write(target: &Path, error: &io::Error) -> Error {
@@ -29,40 +30,20 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// Copies the file, and the logs that a killed process left.
-    pub fn copy(tx: &mut ReadTransaction, target: &Path) -> Result<Self> {
-        let (Some(file), Some(source)) = (tx.database.file(), database_path(tx.connection(), &tx.database.name)?)
-        else {
-            return Err(Error::new("a database in memory cannot be backed up"));
-        };
+    /// Nothing is at its path yet.
+    pub fn beside(target: &Path) -> Result<Self> {
         let mut needed = [""].into_iter().chain(LOGS).map(|suffix| with_suffix(target, suffix));
         if let Some(taken) = needed.find(|path| path.symlink_metadata().is_ok()) {
             return Err(Error::new(format!("{} already exists", taken.display()))
                 .with_hint("a backup overwrites nothing: name a new file"));
         }
-        let copy_all = || {
+        let make = || {
             let beside = std::path::absolute(target)?.parent().map(Path::to_owned).unwrap_or_default();
             let folder = tempfile::Builder::new().prefix(".openivm-").tempdir_in(beside)?;
             let path = folder.path().join(target.file_name().unwrap_or_default());
-            copy_with_logs(file, source.as_ref(), &path)?;
             Ok(Self { path, target: target.to_owned(), _folder: folder })
         };
-        copy_all().map_err(|error| cannot_write(target, &error))
-    }
-
-    /// Keeps the copy from writing to `targets`. It uses no session, which would upgrade the copy's format.
-    pub fn pause(&self, targets: &[Target]) -> Result<()> {
-        let connection = Connection::new(&Arc::new(Instance::open(&self.path.to_string_lossy(), false, &[])?))?;
-        let home: String = connection.as_user(|user| user.one("SELECT system.main.current_database()", &[]))?;
-        let outdated = with_stack(|| Catalog::load(&connection, &[]))?.outdated.remove(&home);
-        let properties = outdated.unwrap_or_else(|| own_table(&home, "openivm_properties"));
-        for Target(target) in targets {
-            let insert =
-                format!("INSERT INTO {properties} SELECT $1, $2 WHERE $1 NOT IN (SELECT name FROM {properties})");
-            connection.write(&insert, &params![Property::Paused(target).key(), target])?;
-        }
-        // The checkpoint on closing would lose what a copied log has for the user's indexes.
-        Ok(connection.as_user(|user| user.execute("CHECKPOINT")).map(drop)?)
+        make().map_err(|error| cannot_write(target, &error))
     }
 
     /// Moves the files to their place, the database's own last. Nothing is there unless all of them are.
@@ -83,6 +64,30 @@ impl Draft {
         }
         Ok(())
     }
+}
+
+/// Copies the file and its logs, which no one writes while the write lock is held.
+pub fn copy_files(tx: &mut Writer, target: &Path) -> Result<()> {
+    let (Some(file), Some(source)) = (tx.database.file(), database_path(tx.connection(), &tx.database.name)?) else {
+        return Err(Error::new("a database in memory cannot be backed up"));
+    };
+    tx.database.stop_background_work();
+    save_progress(tx)?;
+    copy_with_logs(file, source.as_ref(), target).map_err(|error| cannot_write(target, &error))
+}
+
+/// Keeps the copy from writing to `targets`. It uses no session, which would upgrade the copy's format.
+pub fn pause_publishing(copy: &Path, targets: &[Target]) -> Result<()> {
+    let connection = Connection::new(&Arc::new(Instance::open(&copy.to_string_lossy(), false, &[])?))?;
+    let home: String = connection.as_user(|user| user.one("SELECT system.main.current_database()", &[]))?;
+    let outdated = with_stack(|| Catalog::load(&connection, &[]))?.outdated.remove(&home);
+    let properties = outdated.unwrap_or_else(|| own_table(&home, "openivm_properties"));
+    for Target(target) in targets {
+        let insert = format!("INSERT INTO {properties} SELECT $1, $2 WHERE $1 NOT IN (SELECT name FROM {properties})");
+        connection.write(&insert, &params![Property::Paused(target).key(), target])?;
+    }
+    // The checkpoint on closing would lose what a copied log has for the user's indexes.
+    Ok(connection.as_user(|user| user.execute("CHECKPOINT")).map(drop)?)
 }
 
 /// The keys of the tracked tables that have no snapshot copy, and no change that is not logged.

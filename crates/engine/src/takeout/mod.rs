@@ -5,6 +5,6 @@ mod dump;
 mod eject;
 mod plain;
 
-pub use backup::{Draft, needs_own_folder, unchanged_without_copy};
+pub use backup::{Draft, copy_files, needs_own_folder, pause_publishing, unchanged_without_copy};
 pub use dump::dump;
 pub use eject::eject;

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use compiler::delta::Compiled;
 use compiler::syntax::{CreateIndex, Write};
 use db::Link;
+use serde::{Deserialize, Serialize};
 
 use super::names::SearchPath;
 use crate::catalog::{Id, Registries, Time};
@@ -47,6 +48,8 @@ pub struct Client {
     /// The views that the refresh under way is going to reach, which take the changes of their sources from memory.
     pub coming: Vec<Id>,
     pub applying: Applying,
+    /// Set if it works for a program that reached the server by its local socket.
+    pub visitor: Option<Visitor>,
     /// Leases that must still be held when a transaction commits.
     pub leases: Vec<Box<dyn Lease>>,
     /// What the clock says to all the views of the refresh under way.
@@ -64,12 +67,19 @@ pub struct Client {
     pub programs: Compiled,
 }
 
+pub struct Visitor {
+    /// Where the copies of its files are, and those that it writes.
+    pub folder: std::path::PathBuf,
+    /// Whether it runs as the same user as the server, and so needs keeping from nothing that the server can do.
+    pub is_operator: bool,
+}
+
 #[derive(Clone)]
 pub struct PreparedWrite {
     /// Without places in its text.
     pub write: Write,
-    /// What follows `AS`, and the search path under which that was prepared.
-    pub text: Option<(String, String)>,
+    /// What follows `AS`, with the search path and the hash of the settings under which that was prepared.
+    pub text: Option<(String, (String, u64))>,
 }
 
 /// The state of a script that runs in apply mode, or is rehearsed.
@@ -106,6 +116,7 @@ impl Activity {
     }
 }
 /// What was done to an object, or in a rehearsal would be.
+#[derive(Serialize, Deserialize)]
 pub struct Action {
     pub subject: String,
     pub verb: String,

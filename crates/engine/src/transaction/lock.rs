@@ -18,6 +18,15 @@ pub struct WriteLock {
     /// The tickets of the holders and of those that wait, each with whether it shares, and the last that was given out.
     queue: Mutex<(VecDeque<(u64, bool)>, u64)>,
     moved: Condvar,
+    waits: Mutex<LockWaits>,
+}
+
+/// How often sessions found the lock taken, how long they waited in all, and how many wait now.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct LockWaits {
+    pub count: u64,
+    pub time: Duration,
+    pub waiting: usize,
 }
 
 /// A place in the queue, which is the lock itself once it is the first, or once it and all before it share.
@@ -40,12 +49,21 @@ impl WriteLock {
         // Declared after the ticket, so that it is let go before the ticket leaves the queue.
         let mut queue = locked(&self.queue);
         let is_in_the_way = |(_, also_shares): &(u64, bool)| !(shares && *also_shares);
+        let mut counted_until = None;
         while queue.0.iter().take_while(|(other, _)| *other != ticket.1).any(is_in_the_way) {
             check_interrupt()?;
             let Some(left) = patience.checked_sub(started.elapsed()) else { return Ok(None) };
             queue = self.moved.wait_timeout(queue, left.min(POLL)).unwrap_or_else(PoisonError::into_inner).0;
+            let mut waits = locked(&self.waits);
+            waits.count += u64::from(counted_until.is_none());
+            waits.time += counted_until.replace(Instant::now()).unwrap_or(started).elapsed();
         }
         Ok(Some(ticket))
+    }
+
+    pub fn waits(&self) -> LockWaits {
+        let waiting = locked(&self.queue).0.len().saturating_sub(1);
+        LockWaits { waiting, ..*locked(&self.waits) }
     }
 
     /// Waits, and says whether nobody held it or asked for it meanwhile.

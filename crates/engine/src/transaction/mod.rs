@@ -29,12 +29,12 @@ mod written;
 
 pub use caches::Snapshot;
 pub use caller::{Caller, TransactionState};
-pub use client::{Action, Activity, Applying, Client, PreparedWrite};
+pub use client::{Action, Activity, Applying, Client, PreparedWrite, Visitor};
 pub use company::{Claim, Company};
 pub use conflict::conflict;
 pub use helpers::Agenda;
 pub(crate) use lock::POLL;
-pub use lock::{WriteLock, locked};
+pub use lock::{LockWaits, WriteLock, locked};
 pub use names::{Place, search_path_of};
 pub use read::{AnyTransaction, ReadTransaction};
 pub use script::{run_stored_script, statements};
@@ -48,7 +48,7 @@ pub fn with_stack<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// The state of the user's transaction.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum TransactionStatus {
     #[default]
     None,

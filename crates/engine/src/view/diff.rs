@@ -4,11 +4,12 @@ use compiler::delta::MULTIPLICITY;
 use compiler::plan::Plan;
 use compiler::sql::{list, type_name};
 use db::{DbResult, Queryable, Scope};
+use serde::{Deserialize, Serialize};
 
 use crate::sink::{NEW_WEIGHT, OLD_WEIGHT, changed_names, paired, row_order};
 
 /// How much to find out about the rows that a refresh changes. Each step up costs more.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Detail {
     #[default]
     Nothing,
@@ -21,7 +22,7 @@ pub enum Detail {
 /// How many rows a diff shows.
 const SHOWN: usize = 20;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Diff {
     pub added: u64,
     pub changed: u64,
@@ -35,7 +36,7 @@ pub struct Diff {
 }
 
 /// A row that came, went, or under one key did both.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct DiffRow {
     pub before: Option<Vec<Option<String>>>,
     pub after: Option<Vec<Option<String>>>,

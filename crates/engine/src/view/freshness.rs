@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use compiler::syntax::tokens;
+use serde::{Deserialize, Serialize};
 
 use super::attachments::{catalogs_of, with_attachments};
 use super::audit::{diagnose, fault_of, is_displaced};
@@ -19,7 +20,7 @@ use crate::transaction::{ReadTransaction, TransactionStatus};
 /// For how long a program's queries go by one look at files, lakes and other databases.
 const OUTSIDE_SOURCES_TRUSTED: Duration = Duration::from_secs(1);
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Freshness {
     Fresh,
     /// With what makes it so, unless that is its own pending changes.

@@ -177,7 +177,7 @@ fn published_path(tx: &ReadTransaction, given: &str, home: &str) -> Result<Strin
     if !["parquet", "csv"].iter().any(is_known) {
         return Err(refusal("publish", given, "'totals.parquet', 'totals.csv' or 'postgresql://host/db'"));
     }
-    tx.check_path(given)?;
+    tx.check_path("write", given)?;
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     if !folder.is_dir() {
         return Err(Error::new(format!("cannot publish to {given}: there is no folder {}", folder.display())));

@@ -15,11 +15,14 @@ use crate::error::{Error, Result};
 
 const WILDCARDS: [char; 5] = ['*', '?', '[', ']', '\\'];
 
+#[derive(Clone)]
 pub struct Files {
     /// Without links or `..` in their paths.
     folders: Vec<PathBuf>,
     /// The databases and the temporary folder. They are closed to clients, also inside an allowed folder.
     own: Vec<PathBuf>,
+    /// The one among those that a visitor has for its files.
+    lent: Option<PathBuf>,
     /// The table functions whose first argument names files.
     readers: Vec<String>,
 }
@@ -90,6 +93,16 @@ fn ends_operand(before: &[Token]) -> bool {
     }
 }
 
+/// Whether the call after these tokens may be of a table function. It errs towards yes.
+fn is_after_from(before: &[Token]) -> bool {
+    let mut depth = 0usize;
+    let clause = before.iter().rev().find(|token| {
+        depth = (depth + usize::from(token.is(")"))).saturating_sub(token.is("(").into());
+        depth == 0 && token.is_any(&["select", "from"])
+    });
+    !clause.is_some_and(|word| word.is("select"))
+}
+
 fn not_constant(what: &str) -> Error {
     refusal(format_args!("compute the path of {what}")).with_hint("write the path as one string")
 }
@@ -106,17 +119,26 @@ impl Files {
                  AND regexp_matches(lower(function_name), '(^|_)(read|scan|glob$|sniff|parquet|iceberg|delta)')",
             &[],
         )?;
-        Ok(Self { folders, own, readers })
+        Ok(Self { folders, own, lent: None, readers })
+    }
+
+    pub fn with(&self, lent: &Path) -> Self {
+        Self { lent: Some(lent.to_owned()), ..self.clone() }
+    }
+
+    fn is_lent(&self, real: &Path) -> bool {
+        self.lent.as_ref().is_some_and(|folder| real.starts_with(folder))
     }
 
     fn is_own(&self, real: &Path) -> bool {
         let is_part = |rest: &str| rest.is_empty() || ["/", ".wal", ".serve"].iter().any(|end| rest.starts_with(end));
-        let real = real.to_string_lossy();
-        self.own.iter().any(|own| real.strip_prefix(&*own.to_string_lossy()).is_some_and(is_part))
+        let text = real.to_string_lossy();
+        !self.is_lent(real)
+            && self.own.iter().any(|own| text.strip_prefix(&*own.to_string_lossy()).is_some_and(is_part))
     }
 
     fn is_allowed(&self, real: &Path) -> bool {
-        self.folders.iter().any(|folder| real.starts_with(folder)) && !self.is_own(real)
+        self.is_lent(real) || (self.folders.iter().any(|folder| real.starts_with(folder)) && !self.is_own(real))
     }
 
     fn place_of(&self, pattern: &str) -> Place {
@@ -210,6 +232,35 @@ impl Files {
             }
         }
         self.check_copies(innermost(Cursor::new(sql)))
+    }
+
+    /// Some functions take the name of a table, for which DuckDB takes a path too. It must be one that can be checked.
+    pub fn check_names_of_tables(&self, sql: &str) -> Result<()> {
+        let mut cursor = Cursor::new(sql);
+        let has_parameters = cursor.tokens.iter().take(5).any(|token| token.is_any(&["macro", "function", "prepare"]));
+        for at in 0..cursor.tokens.len() {
+            cursor.at = at;
+            let Some(function) = cursor.identifier().filter(|_| cursor.eat("(")) else { continue };
+            cursor.skip_to(&[","]);
+            let argument = &cursor.tokens[at + 2..cursor.at];
+            let names = match function.to_ascii_lowercase().as_str() {
+                "query_table" => constant_paths(argument),
+                "histogram" | "histogram_values" if cursor.sees(",") && is_after_from(&cursor.tokens[..at]) => {
+                    let name = |token: &Token| token.name().or(token.is(".").then(|| ".".to_owned()));
+                    let name = argument.iter().map(name).collect::<Option<String>>().filter(|_| !has_parameters);
+                    constant_paths(argument).or(name.map(|name| vec![name]))
+                }
+                _ => continue,
+            };
+            // DuckDB reads the text as a name, which may be quoted.
+            for name in names.ok_or_else(|| refusal(format_args!("compute the table of {function}")))? {
+                let path = name.replace('"', "");
+                if path.contains('/') && self.place_of(&path) != Place::Allowed {
+                    return self.check("read", &path);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// `COPY` can also stand inside a `WITH` clause.

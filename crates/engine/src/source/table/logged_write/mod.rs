@@ -132,6 +132,8 @@ impl Tracker<'_> {
         if let [(table, Some(Reach::Filtered(filter)))] = written.tables.as_slice()
             && written.is_by_key
             && capture(table.capture).is_polled()
+            // A transaction goes on after a syntax error, with whatever was logged.
+            && connection.check_syntax(written.sql).is_ok()
             && let Some((changes, growth)) =
                 self.log_directly(written, table, filter).map_err(DbError::without_position)?
         {
