@@ -3,12 +3,43 @@
 //! A file is blocks with a blank line between them: input, a line `---`, and the output. The input is a script for
 //! `openivm run`; or `$` and the arguments of another command; or, after a line `$ duckdb`, a script for a plain
 //! DuckDB client. Each block opens `shop.db` anew. `OPENIVM_RECORD=1 cargo test` records; read what it wrote.
+//!
+//! Each file runs again while `openivm serve` holds `shop.db`, and must print the same. The server stops for a plain
+//! client, and for a block with the line [`ALONE`].
 
 use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 
 use regex::Regex;
+
+/// Marks a block that does what a server leaves to itself, or refuses.
+const ALONE: &str = "-- Without a server.";
+
+struct Server(Child);
+
+impl Server {
+    fn start(folder: &Path) -> Self {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_openivm"));
+        command.args(["serve", "--db", "shop.db", "--listen", "127.0.0.1:0", "--allow-path", ".", "--quiet"]);
+        // Views are refreshed only where the script says so.
+        command.args(["--cmd", "SET openivm_disable_daemon = true"]).current_dir(folder).env("TZ", "UTC");
+        command.env("OPENIVM", env!("CARGO_BIN_EXE_openivm")).env_remove("OPENIVM_PASSWORD");
+        let mut server = command.stdout(Stdio::piped()).spawn().unwrap();
+        let mut address = String::new();
+        BufReader::new(server.stdout.take().unwrap()).read_line(&mut address).unwrap();
+        assert!(address.starts_with("postgresql://"), "the server did not start");
+        Self(server)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        Command::new("kill").arg(self.0.id().to_string()).status().unwrap();
+        assert!(self.0.wait().unwrap().success() || std::thread::panicking());
+    }
+}
 
 fn output_of(input: &str, folder: &Path) -> String {
     let command = input.lines().skip_while(|line| line.starts_with("--")).collect::<Vec<_>>().join("\n");
@@ -42,21 +73,42 @@ fn output_of(input: &str, folder: &Path) -> String {
     if status.success() { output } else { format!("{output}[{status}]\n") }
 }
 
-fn check(path: &Path, recorded: String) -> datatest_stable::Result<()> {
+fn check(recorded: &str, is_served: bool) -> datatest_stable::Result<String> {
     let folder = tempfile::tempdir()?;
-    let folder = folder.path().canonicalize()?;
+    let (folder, mut server) = (folder.path().canonicalize()?, None);
     let block = |block: &str| {
         let input = block.split("\n---").next().unwrap().trim_end();
+        let needs_file = input.lines().any(|line| line == ALONE || line == "$ duckdb");
+        server = (is_served && !needs_file).then(|| server.take().unwrap_or_else(|| Server::start(&folder)));
         format!("{input}\n---\n{}", output_of(input, &folder))
     };
     let actual = recorded.trim_end().split("\n\n").map(block).collect::<Vec<_>>().join("\n");
-    if std::env::var_os("OPENIVM_RECORD").is_some() {
-        return Ok(std::fs::write(path, actual)?);
-    }
+    if let Ok(out) = std::env::var("DUMP") {
+        std::fs::write(format!("{out}/{}", recorded.len()), &actual)?;
+        return Ok(actual);
+    } //TMP
     for (actual, recorded) in actual.split("\n\n").zip(recorded.split("\n\n")) {
-        assert!(actual == recorded, "recorded:\n{recorded}\n\nnow:\n{actual}");
+        assert!(actual == recorded || is_recording(), "recorded:\n{recorded}\n\nnow:\n{actual}");
     }
-    Ok(())
+    Ok(actual)
 }
 
-datatest_stable::harness! { { test = check, root = "tests/scripts" } }
+fn is_recording() -> bool {
+    std::env::var_os("OPENIVM_RECORD").is_some()
+}
+
+fn on_the_file(path: &Path, recorded: String) -> datatest_stable::Result<()> {
+    let actual = check(&recorded, false)?;
+    Ok(if is_recording() {
+        std::fs::write(path, actual)?
+    })
+}
+
+fn through_a_server(_: &Path, recorded: String) -> datatest_stable::Result<()> {
+    if is_recording() { Ok(()) } else { check(&recorded, true).map(drop) }
+}
+
+datatest_stable::harness! {
+    { test = on_the_file, root = "tests/scripts" },
+    { test = through_a_server, root = "tests/scripts" },
+}

@@ -49,6 +49,10 @@ pub fn copy(session: &mut Local, target: &Path, is_beside: bool) -> Result<Strin
             Ok(())
         })?;
     }
+    // A server's latest commits are in its log, and whoever moves a backup takes one file.
+    if tx.client.visitor.is_some() && LOGS.iter().any(|suffix| with_suffix(target, suffix).exists()) {
+        change_copy(target, |copy, _| Ok(copy.connection().as_user(|user| user.execute("CHECKPOINT")).map(drop)?))?;
+    }
     if !views.is_empty() && !is_beside {
         tx.note(format!(
             "{} will look for files beside the copy: restore it to the original's folder",

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::ValueEnum;
+use engine::catalog::SERVERS_CATALOG;
 use engine::error::{Error, suggestion};
 use engine::refresh::RefreshOptions;
 use engine::transaction::TransactionStatus;
@@ -156,7 +157,7 @@ impl Console {
             (".schema", [] | [_]) => self.schema(words.first())?,
             (".databases", []) => {
                 let rows = self.look_up(
-                    "SELECT database_name, path, readonly FROM duckdb_databases() WHERE NOT internal ORDER BY 1",
+                    "SELECT database_name, path, readonly FROM duckdb_databases() WHERE NOT internal AND database_name <> 'openivm_postgres' ORDER BY 1",
                 )?;
                 self.listing("database, file, read_only BOOLEAN", rows)?;
             }
@@ -263,7 +264,7 @@ impl Console {
              UNION ALL SELECT database_name, schema_name, view_name, 'view', sql FROM duckdb_views() WHERE NOT internal ORDER BY 4, 1, 2, 3",
         )?;
         let mut found = Vec::new();
-        for row in listed.iter().filter(|row| !row[2].starts_with("openivm_")) {
+        for row in listed.iter().filter(|row| !row[2].starts_with("openivm_") && row[0] != SERVERS_CATALOG) {
             let parts = [
                 Some(&row[0]).filter(|catalog| **catalog != database),
                 Some(&row[1]).filter(|schema| *schema != "main"),

@@ -4,9 +4,13 @@ import json
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Event
 
 import duckdb
+import openivm
+import pandas
 import pytest
 from dbt.tests.util import read_file, run_dbt, write_file
 
@@ -163,6 +167,71 @@ def model(dbt, session):
         for _ in range(2):
             run_dbt(["run"])
             assert project.run_sql("FROM {schema}.total", fetch="one") == (12,)
+
+
+class Served:
+    @pytest.fixture(scope="class", autouse=True)
+    def server(self, served_profile):
+        return served_profile
+
+    @pytest.fixture(scope="class")
+    def profiles_config_update(self, server):
+        """The server must have the file before dbt opens it."""
+        return {}
+
+
+class TestServedRuns(Served, TestRuns):
+    pass
+
+
+class TestServedChangedModels(Served, TestChangedModels):
+    pass
+
+
+class TestServedFailures(Served, TestFailures):
+    pass
+
+
+class TestServedDocs(Served, TestDocs):
+    pass
+
+
+class TestServedPythonModelsAndFiles(Served, TestPythonModelsAndFiles):
+    pass
+
+
+class TestOneDatabaseForAll(Served, Shop):
+    def test_no_read_fails_while_others_load_build_check_and_back_up(self, server, project):
+        build("--threads", "2")
+        schema, is_done, seen = project.test_schema, Event(), set()
+
+        def read():
+            with server.connect("reader") as dashboard:
+                while not is_done.is_set():
+                    both = f"SELECT (SELECT count(*) FROM {schema}.sales), (SELECT count(*) FROM {schema}_marts.totals)"
+                    seen.add(dashboard.execute(both).fetchone())
+
+        with ThreadPoolExecutor() as pool:
+            reading = pool.submit(read)
+            try:
+                with openivm.connect(server.db) as loader:
+                    loader.register("today", pandas.DataFrame({"page": ["a", "b", "a"]}))
+                    loader.execute("CREATE TABLE visits AS FROM today")
+                    loader.execute("CREATE MATERIALIZED VIEW pages REFRESH ON COMMIT AS SELECT count(*) FROM visits")
+                    loader.execute("INSERT INTO visits FROM today")
+                assert build("--threads", "2", sales=11)["totals"] == "incremental, +0 ~2 -0 rows"
+                edit("totals.sql", "sum(amount)", "2 * sum(amount)")
+                assert build("--threads", "2", sales=12)["totals"].startswith("rebuilt")
+                assert server.command("status", "--check").returncode == 0
+                assert server.command("backup", "copy.db").returncode == 0
+            finally:
+                is_done.set()
+            reading.result()
+        assert (12, 2) in seen and seen <= {(9, 2), (11, 2), (12, 2)}
+        assert [path.name for path in Path().glob("copy.db*")] == ["copy.db"]
+        with openivm.connect("copy.db") as copy:
+            assert copy.execute(f"FROM pages, {schema}.best").fetchall() == [(6, 160)]
+            assert {view.status for view in copy.verify()} == {"ok"}
 
 
 def test_the_example_gives_what_dbt_duckdb_gives(tmp_path):

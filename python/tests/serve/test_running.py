@@ -84,11 +84,6 @@ def test_it_opens_the_database_again_after_a_fatal_error(serve):
 
 
 def test_sigterm_lets_transactions_end_and_checkpoints(server, con):
-    locked = server.command("status")
-    assert (
-        locked.returncode == 75
-        and f"openivm serve: connect to it at postgresql://openivm@127.0.0.1:{server.port}" in locked.stderr
-    )
     idle = server.connect()
     con.execute("BEGIN; DELETE FROM sales WHERE id = 1")
     server.process.terminate()

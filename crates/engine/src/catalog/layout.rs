@@ -10,6 +10,8 @@ use crate::bind::ObjectName;
 
 /// Holds the tables that users have no need to see.
 pub const INTERNAL_SCHEMA: &str = "openivm_internal";
+/// The database in memory that holds what a server shows as PostgreSQL's catalog.
+pub const SERVERS_CATALOG: &str = "openivm_postgres";
 
 /// The tables that are kept for one view or one source start with `openivm_` and one of these.
 const HIDDEN_STATE: [&str; 7] = ["state_", "constants_", "sorted_", "files_", "snapshot_", "hashes_", "layout_"];

@@ -36,7 +36,7 @@ pub use clock::{Time, now, parse_time};
 pub use databases::{anchored, anchored_file, database_path, database_type, located};
 pub use format::{FORMAT_VERSION, OUTGOING, TABLES, definition, from_json, to_json};
 pub use history::{HistoryEntry, Latest, Past};
-pub use layout::{INTERNAL_SCHEMA, add_guard, is_internal, own_place, own_table};
+pub use layout::{INTERNAL_SCHEMA, SERVERS_CATALOG, add_guard, is_internal, own_place, own_table};
 pub use outgoing::{Destination, Outgoing};
 pub use paused::Target;
 pub use property::{Note, Property, Seal, replace_property_values};

@@ -3,11 +3,10 @@
 use compiler::syntax::Cursor;
 
 use super::{innermost, refusal};
-use crate::catalog::INTERNAL_SCHEMA;
+use crate::catalog::{INTERNAL_SCHEMA, SERVERS_CATALOG};
 use crate::error::Result;
 
-/// Our schema, and the database of the server's catalog.
-const OWN_PLACES: [&str; 2] = [INTERNAL_SCHEMA, "openivm_postgres"];
+const OWN_PLACES: [&str; 2] = [INTERNAL_SCHEMA, SERVERS_CATALOG];
 /// People edit their rows.
 const REGISTRY: [&str; 5] = [
     "openivm_views",
