@@ -1,25 +1,26 @@
 //! Runs one client's commands on its session.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use compiler::sql::{identifier, literal};
 use compiler::syntax::{Statement, route};
-use db::{Cursor, Value, params};
+use db::{Cursor, Queryable, Value, params};
 use engine::error::Notice;
 use engine::inspect::with_pipeline_tables;
 use engine::session::{Outcome, Session};
 use engine::transaction::{Action, Caller};
 use postgres::types::Type;
 
-use crate::catalog;
 use crate::command::Command;
+use crate::dialect::{Translated, translate};
 use crate::failure::{Failure, INTERNAL, NO_PORTAL, NOT_SUPPORTED, PAST_LIMIT, Served, WRONG_STATE};
 use crate::login::User;
 use crate::portal::{Portal, Reply, Rows};
 use crate::rewrite::{check_allowed, for_duckdb};
 use crate::settings::Settings;
-use crate::signature::{Prepared, Signature, columns_of};
+use crate::signature::{Prepared, Shape, Signature, columns_of};
 use crate::subscribe::{Subscriber, find_view, rows_query};
 use crate::supervisor::{Opening, Program};
 use crate::traits::{Traits, traits};
@@ -27,9 +28,17 @@ use crate::transactions::{Block, Progress};
 use crate::transfer::{copy_in, copy_out};
 use crate::types::Column;
 use crate::wire::Wire;
+use crate::{catalog, public};
 
 /// So many prepared statements, and so many portals, a client may have at once.
 const MOST_NAMED: usize = 10_000;
+
+/// The kind and the name of each that the client made, with those first that may depend on others.
+const TEMPORARY_OBJECTS: &str = "SELECT kind, name FROM (
+        SELECT 1 AS turn, view_oid AS id, 'VIEW' AS kind, view_name AS name FROM duckdb_views() WHERE database_name = 'temp' AND NOT internal
+        UNION ALL SELECT 2, table_oid, 'TABLE', table_name FROM duckdb_tables() WHERE database_name = 'temp'
+        UNION ALL SELECT 3, sequence_oid, 'SEQUENCE', sequence_name FROM duckdb_sequences() WHERE database_name = 'temp')
+    WHERE NOT starts_with(name, 'openivm_') ORDER BY turn, id DESC";
 
 pub struct Backend<'o> {
     // They go before the session whose rows they hold.
@@ -111,7 +120,8 @@ impl Backend<'_> {
             }
             Command::ResetAll => self.settings.reset_all(&mut self.session).map(|()| done("RESET"))?,
             Command::DiscardAll => self.discard_all().map(|()| done("DISCARD ALL"))?,
-            Command::Unlisten => done("UNLISTEN"),
+            Command::DiscardTemporary => self.discard_temporary().map(|()| done("DISCARD TEMP"))?,
+            Command::Nothing(tag) => done(tag),
             Command::Show { .. } => self.run_sql(&self.sql_of(command).unwrap_or_default(), &[], true)?,
             Command::Declare { name, is_held, query } => {
                 if !is_held && self.transaction.block != Block::Explicit {
@@ -195,12 +205,45 @@ impl Backend<'_> {
         Ok(())
     }
 
+    fn discard_temporary(&mut self) -> Served<()> {
+        let objects: Vec<(String, String)> =
+            self.session.caller().looking(|tx| tx.connection().as_user(|user| user.all(TEMPORARY_OBJECTS, &[])))?;
+        for (kind, name) in objects {
+            self.run_sql(&format!("DROP {kind} IF EXISTS temp.main.{}", identifier(&name)), &[], false)?;
+        }
+        Ok(())
+    }
+
+    /// A client's statement with `main` for the schema `public`, unless there is one of that name.
+    pub fn with_default_schema<'s>(&mut self, sql: &'s str) -> Served<Cow<'s, str>> {
+        if !public::is_mentioned(sql) || self.transaction.block == Block::Failed {
+            return Ok(sql.into());
+        }
+        self.park_portals();
+        Ok(match public::as_main(sql, &self.session.database_name()) {
+            Cow::Owned(new) if public::is_free(&mut self.session)? => new.into(),
+            _ => sql.into(),
+        })
+    }
+
+    fn translate(&mut self, sql: &str) -> Option<Translated> {
+        let mut macros: Option<Vec<String>> = None;
+        let query = "SELECT DISTINCT lower(function_name) FROM system.main.duckdb_functions() WHERE NOT internal";
+        translate(sql, &self.settings, &mut |name| {
+            let mut read = || self.session.caller().looking(|tx| tx.connection().as_user(|user| user.all(query, &[])));
+            macros.get_or_insert_with(|| read().unwrap_or_default()).iter().any(|own| own == name)
+        })
+    }
+
     /// What DuckDB is to run for a command.
     fn sql_of(&self, command: &Command) -> Option<String> {
         match command {
             Command::Sql(sql) => Some(sql.clone()),
             Command::Show { name, .. } if name == "transaction_read_only" => {
                 Some(format!("SELECT '{}' AS {name}", if self.is_read_only() { "on" } else { "off" }))
+            }
+            Command::Show { name, .. } if name == "search_path" => {
+                Some(format!("SELECT current_setting('{name}') AS {name}"))
             }
             Command::Show { name, sql } => Some(match self.settings.get(&self.session, name) {
                 Some(value) => format!("SELECT {} AS {}", literal(&value), identifier(name)),
@@ -220,17 +263,20 @@ impl Backend<'_> {
             true => self.before_writing(is_alone && !gives_rows)?,
             false => self.before_reading()?,
         }
-        let translated = if writes { None } else { catalog::translate(typed, &self.settings) };
+        let translated = if writes { None } else { self.translate(typed) };
         let is_of_catalog = translated.as_ref().is_some_and(|translated| translated.reads_catalog);
-        if is_of_catalog {
-            catalog::inform(&mut self.session, &self.settings)?;
+        if translated.as_ref().is_some_and(|translated| translated.needs_facts) {
+            catalog::inform(&mut self.session, &self.settings, typed, parameters)?;
         }
         let (mut tx, sql) = match (translated.as_ref().map_or(typed, |translated| &translated.sql), parameters) {
             (sql, []) => (self.session.caller(), sql.to_owned()),
             (sql, _) => self.session.with_parameters(sql, parameters)?,
         };
         let spelled = for_duckdb(&mut tx, &sql, &tag).map_err(Failure::without_position)?;
-        let reply = Self::hand_on(&mut tx, self.opening.program, &spelled, tag, is_of_catalog);
+        let mut reply = Self::hand_on(&mut tx, self.opening.program, &spelled, tag, is_of_catalog);
+        if let (Some(translated), Ok(Reply::Rows(rows, _))) = (&translated, &mut reply) {
+            translated.retype(&mut rows.columns);
+        }
         if translated.is_some() || spelled != sql { reply.map_err(Failure::without_position) } else { reply }
     }
 
@@ -266,17 +312,17 @@ impl Backend<'_> {
         Ok(Reply::Done(tag))
     }
 
-    pub fn parameter_types(&mut self, statement: &Prepared) -> Vec<Type> {
+    pub fn parameter_types(&mut self, statement: &Prepared, shapes: &[Shape]) -> Vec<Type> {
         let sql = self.sql_of(&statement.command).unwrap_or_default();
         self.park_portals();
-        let sql = catalog::translate(&sql, &self.settings).map_or(sql, |translated| translated.sql);
+        let sql = self.translate(&sql).map_or(sql, |translated| translated.sql);
         let may_bind = statement.declared.contains(&None) && check_allowed(&self.session.caller(), &sql).is_ok();
-        self.session.caller().looking(|tx| statement.parameter_types(may_bind.then(|| tx.connection()), &sql))
+        self.session.caller().looking(|tx| statement.parameter_types(may_bind.then(|| tx.connection()), &sql, shapes))
     }
 
     /// Finds out without changing anything.
     pub fn describe(&mut self, statement: &Prepared) -> Served<Signature> {
-        let parameters = self.parameter_types(statement);
+        let parameters = self.parameter_types(statement, &vec![Shape::Unknown; statement.declared.len()]);
         Ok(Signature { columns: self.describe_columns(statement, &parameters)?, parameters })
     }
 
@@ -313,12 +359,16 @@ impl Backend<'_> {
         if let Some(expanded) = with_pipeline_tables(&mut self.session.caller(), typed)? {
             return self.columns_of(&expanded, parameters);
         }
-        let translated = catalog::translate(typed, &self.settings).filter(|_| !writes);
+        let translated = if writes { None } else { self.translate(typed) };
         let (sql, is_of_catalog) =
             translated.as_ref().map_or((typed, false), |translated| (&translated.sql, translated.reads_catalog));
         let is_ours = !matches!(statement, Statement::Read | Statement::Write(_) | Statement::Execute(_));
         match self.session.caller().looking(|tx| columns_of(tx.connection(), sql, parameters)) {
-            Ok(fields) if !is_ours => Ok(Some(fields.iter().map(|field| Column::of(field, is_of_catalog)).collect())),
+            Ok(fields) if !is_ours => {
+                let mut columns: Vec<Column> = fields.iter().map(|field| Column::of(field, is_of_catalog)).collect();
+                translated.inspect(|translated| translated.retype(&mut columns));
+                Ok(Some(columns))
+            }
             Err(error) if writes || tag == "EXECUTE" || !parameters.is_empty() => {
                 Err(Failure::from(error).without_position())
             }

@@ -5,7 +5,7 @@ use compiler::syntax::{Cursor, Name, Token, TokenKind};
 
 use crate::copy::Format;
 use crate::failure::{Failure, NOT_SUPPORTED, Served};
-use crate::zone;
+use crate::{from, zone};
 
 #[derive(Debug, Clone)]
 pub enum Command {
@@ -20,8 +20,9 @@ pub enum Command {
     },
     ResetAll,
     DiscardAll,
-    /// There are no channels to stop listening on.
-    Unlisten,
+    DiscardTemporary,
+    /// With its tag. It gives up something that a session never has here, such as a channel that it listens on.
+    Nothing(&'static str),
     /// With the statement as typed, for where it names no setting.
     Show {
         name: String,
@@ -152,7 +153,7 @@ fn set(cursor: &mut Cursor) -> Served<Option<Command>> {
         let name = if values.is_some() { "default_transaction_read_only" } else { "default_transaction_isolation" };
         return Ok(Some(Command::Set { name: name.to_owned(), values, is_local: false }));
     }
-    let is_local = !cursor.eat("session") && cursor.eat("local");
+    let is_local = !cursor.sees("session authorization") && !cursor.eat("session") && cursor.eat("local");
     let Some(name) = setting_name(cursor).filter(|name| !["variable", "global"].contains(&name.as_str())) else {
         return Ok(None);
     };
@@ -185,11 +186,16 @@ fn subscribe(cursor: &mut Cursor) -> Served<Command> {
     Ok(Command::Subscribe { view, after })
 }
 
+fn for_duckdb(sql: &str, all: &[Token]) -> Command {
+    let sql = zone::with_duckdb_zones(sql, all);
+    Command::Sql(from::with_subqueries(&sql, all).unwrap_or(sql))
+}
+
 /// The query of a `COPY` or of a cursor.
 fn query(sql: &str) -> Served<Box<Command>> {
     let mut cursor = Cursor::new(sql);
     if !cursor.eat("subscribe") {
-        return Ok(Box::new(Command::Sql(sql.to_owned())));
+        return Ok(Box::new(for_duckdb(sql, &cursor.tokens)));
     }
     let command = subscribe(&mut cursor).and_then(|command| Ok(cursor.expect_end().map(|()| command)?));
     command.map(Box::new).map_err(Failure::without_position)
@@ -273,7 +279,10 @@ pub fn parse(sql: &str) -> Served<Command> {
             .filter(|_| cursor.peek().is_none())
             .map(|name| Command::Show { name, sql: sql.to_owned() }),
         "discard" if cursor.eat("all") => Some(Command::DiscardAll),
-        "unlisten" if cursor.eat("*") => Some(Command::Unlisten),
+        "discard" if eat_any(cursor, &["temp", "temporary"]) => Some(Command::DiscardTemporary),
+        "discard" if cursor.eat("plans") => Some(Command::Nothing("DISCARD PLANS")),
+        "discard" if cursor.eat("sequences") => Some(Command::Nothing("DISCARD SEQUENCES")),
+        "unlisten" if cursor.eat("*") || cursor.identifier().is_some() => Some(Command::Nothing("UNLISTEN")),
         "declare" => Some(declare(sql, cursor)?),
         "fetch" => Some(fetch(cursor)?),
         "close" => Some(Command::Close(name_or_all(cursor)?)),
@@ -287,6 +296,6 @@ pub fn parse(sql: &str) -> Served<Command> {
     };
     match ours {
         Some(command) => Ok(cursor.expect_end().map(|()| command)?),
-        None => Ok(Command::Sql(zone::with_duckdb_zones(sql, &cursor.tokens))),
+        None => Ok(for_duckdb(sql, &cursor.tokens)),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use engine::error::Notice;
-use engine::transaction::statements;
+use engine::transaction::{locked, statements};
 use pgwire::messages::PgWireFrontendMessage as Request;
 use pgwire::messages::data::{FieldDescription, NoData, ParameterDescription, RowDescription};
 use pgwire::messages::extendedquery::{Bind, BindComplete, CloseComplete, Parse, ParseComplete, PortalSuspended};
@@ -15,13 +15,13 @@ use postgres::types::Type;
 use crate::backend::{Backend, name_anew, no_portal};
 use crate::clients::Phase;
 use crate::command;
-use crate::decode::{is_number, parameter, without_offset};
+use crate::decode::{from_iso_interval, is_number, parameter, without_offset};
 use crate::encode::Encoding;
 use crate::failure::{CANCELLED, CRASHED, Failure, PROTOCOL_VIOLATION, Served};
 use crate::login::User;
 use crate::portal::{Description, Portal, Reply, is_binary};
 use crate::settings::Settings;
-use crate::signature::Prepared;
+use crate::signature::{Prepared, Shape};
 use crate::supervisor::{Limits, Opening};
 use crate::transactions::Block;
 use crate::types::{Column, size};
@@ -201,7 +201,8 @@ impl Conversation<'_, '_> {
     }
 
     fn simple_statement(&mut self, sql: &str, is_last: bool) -> Served<()> {
-        let mut reply = self.backend.run(self.wire, &command::parse(sql)?, &[], is_last)?;
+        let sql = self.backend.with_default_schema(sql)?;
+        let mut reply = self.backend.run(self.wire, &command::parse(&sql)?, &[], is_last)?;
         if let Some(columns) = self.columns_of(&mut reply)? {
             self.wire.send(row_description(&columns, &[]))?;
         }
@@ -256,7 +257,8 @@ impl Conversation<'_, '_> {
         if !pieces.is_exhausted() {
             return Err(Failure::new("42601", "a prepared statement cannot hold several statements"));
         }
-        let statement = Prepared::new(first.unwrap_or_default(), &type_oids).map_err(Failure::without_position)?;
+        let text = self.backend.with_default_schema(&first.unwrap_or_default())?.into_owned();
+        let statement = Prepared::new(text, &type_oids).map_err(Failure::without_position)?;
         name_anew(
             &mut self.backend.statements,
             name.unwrap_or_default(),
@@ -284,7 +286,12 @@ impl Conversation<'_, '_> {
         // Most text means the same to DuckDB whatever its type, which saves finding that out.
         let needs_type = |(position, value): (usize, &Option<bytes::Bytes>)| {
             let is_special = |text: &str| {
-                text.starts_with('{') || text.contains('\\') || is_number(text) || without_offset(text).is_some()
+                text.starts_with('{')
+                    || text.contains('\\')
+                    || is_number(text)
+                    || without_offset(text).is_some()
+                    || from_iso_interval(text).is_some()
+                    || statement.operands.contains(&position)
             };
             let is_special =
                 |bytes: &bytes::Bytes| is_binary(formats, position) || str::from_utf8(bytes).is_ok_and(is_special);
@@ -297,7 +304,18 @@ impl Conversation<'_, '_> {
         let types = match statement.told.get() {
             Some(told) => told.parameters.clone(),
             None if bind.parameters.iter().enumerate().any(needs_type) => {
-                statement.inferred.get_or_init(|| self.backend.parameter_types(&statement)).clone()
+                let shape = |(position, value): (usize, &Option<bytes::Bytes>)| {
+                    Shape::of(
+                        value
+                            .as_deref()
+                            .filter(|_| statement.declared[position].is_none() && !is_binary(formats, position)),
+                    )
+                };
+                let shapes: Vec<Shape> = bind.parameters.iter().enumerate().map(shape).collect();
+                let known = locked(&statement.inferred).take().filter(|(known, _)| *known == shapes);
+                let types = known.map_or_else(|| self.backend.parameter_types(&statement, &shapes), |(_, types)| types);
+                *locked(&statement.inferred) = Some((shapes, types.clone()));
+                types
             }
             None => statement.declared.iter().map(|ty| ty.clone().unwrap_or(Type::TEXT)).collect(),
         };

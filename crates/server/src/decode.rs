@@ -115,6 +115,31 @@ pub fn without_offset(text: &str) -> Option<&str> {
     (is_time && offset.len() >= 2 && offset.chars().all(|c| c.is_ascii_digit() || c == ':')).then(|| before.trim_end())
 }
 
+/// For a timestamp with a space before its offset, the same without. DuckDB would take the offset for a zone's name.
+pub fn with_joined_offset(text: &str) -> Option<String> {
+    let before = without_offset(text).filter(|before| before.contains(':') && before.contains('-'))?;
+    text[before.len()..].strip_prefix(' ').map(|offset| format!("{before}{}", offset.trim_start()))
+}
+
+/// An interval in the form of ISO 8601, such as `P1DT2H`, in the words that DuckDB reads.
+pub fn from_iso_interval(text: &str) -> Option<String> {
+    let text = text.strip_prefix('P')?;
+    let (date, time) = text.split_once('T').unwrap_or((text, ""));
+    let of_date = [('Y', "years"), ('M', "months"), ('W', "weeks"), ('D', "days")];
+    let of_time = [('H', "hours"), ('M', "minutes"), ('S', "seconds")];
+    let mut parts = Vec::new();
+    for (mut rest, units) in [(date, &of_date[..]), (time, &of_time[..])] {
+        for (letter, unit) in units {
+            if let Some((count, after)) = rest.split_once(*letter).filter(|(count, _)| is_number(count)) {
+                parts.push(format!("{} {unit}", count.trim_start_matches('+')));
+                rest = after;
+            }
+        }
+        rest.is_empty().then_some(())?;
+    }
+    (!parts.is_empty()).then(|| parts.join(" "))
+}
+
 fn from_text<'t>(ty: &Type, text: &'t str) -> Option<Cow<'t, str>> {
     Some(match (ty, element(ty)) {
         (_, Some(item)) if text.starts_with('{') => {
@@ -122,6 +147,7 @@ fn from_text<'t>(ty: &Type, text: &'t str) -> Option<Cow<'t, str>> {
             let list = text_array(item, &mut rest, MOST_DIMENSIONS)?;
             rest.all(char::is_whitespace).then_some(list)?.into()
         }
+        (&Type::INTERVAL, _) if text.starts_with('P') => from_iso_interval(text)?.into(),
         (&Type::INTERVAL, _) if text.contains('+') => text.replace('+', "").into(),
         (&Type::BYTEA, _) => blob(&bytes_of(text)?).into(),
         (&Type::INT2 | &Type::INT4 | &Type::INT8, _) if has_fraction(text) => return None,
@@ -129,6 +155,7 @@ fn from_text<'t>(ty: &Type, text: &'t str) -> Option<Cow<'t, str>> {
         (&Type::DATE | &Type::TIME | &Type::TIMESTAMP, _) if without_offset(text).is_some() => {
             without_offset(text)?.into()
         }
+        (&Type::TIMESTAMPTZ, _) if with_joined_offset(text).is_some() => with_joined_offset(text)?.into(),
         (&Type::DATE | &Type::TIMESTAMP | &Type::TIMESTAMPTZ, _) if text.ends_with(" BC") => {
             let (date, time) = text.strip_suffix("BC")?.split_once(' ')?;
             format!("{date} (BC) {time}").into()

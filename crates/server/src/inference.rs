@@ -8,7 +8,7 @@ use compiler::syntax::{Cursor, Token, TokenKind};
 use db::{Connection, Field};
 use postgres::types::Type;
 
-use crate::types::postgres_type;
+use crate::types::{element, postgres_type};
 
 const AFTER_SELECT_LIST: [&str; 9] =
     [",", "from", "where", "union", "except", "intersect", "limit", "on conflict", "returning"];
@@ -76,8 +76,9 @@ fn position_and_type(number: &str, field: &Field) -> Option<(usize, Type)> {
     Some((number.parse::<usize>().ok()?.checked_sub(1)?, postgres_type(&field.type_name)))
 }
 
-/// With `coalesce(column, $1)` in place of `column || $1` and `$1 || column`.
-fn without_concatenation(sql: &str) -> Option<String> {
+/// With what `rephrase` makes of `coalesce(column, $1)` in place of `column || $1` and `$1 || column`, or the same for
+/// another operator. DuckDB then gives the parameter the type of the column.
+fn with_like_operands(sql: &str, operator: &[&str], rephrase: fn(String) -> String) -> Option<String> {
     let all = Cursor::new(sql).tokens;
     let is_operand =
         |token: &&Token| token.name().is_some() || token.is_any(&[".", "$"]) || token.kind == TokenKind::Number;
@@ -94,29 +95,38 @@ fn without_concatenation(sql: &str) -> Option<String> {
         Some(span)
     };
     let mut found: Vec<(Range<usize>, String)> = Vec::new();
-    for at in (1..all.len()).filter(|at| all[at - 1].is("|") && all[*at].is("|")) {
-        let sides = extent(&mut all[..at - 1].iter().rev()).zip(extent(&mut all[at + 1..].iter()));
+    let is_operator = |symbols: &[Token]| symbols.iter().map(|token| token.text).eq(operator.iter().copied());
+    for (at, _) in all.windows(operator.len()).enumerate().filter(|(_, symbols)| is_operator(symbols)) {
+        let sides = extent(&mut all[..at].iter().rev()).zip(extent(&mut all[at + operator.len()..].iter()));
         if let Some((left, right)) = sides
             && sql[left.clone()].starts_with('$') != sql[right.clone()].starts_with('$')
             && found.last().is_none_or(|(last, _)| last.end <= left.start)
         {
-            found.push((left.start..right.end, format!(" coalesce({}, {})", &sql[left], &sql[right])));
+            found.push((left.start..right.end, rephrase(format!(" coalesce({}, {})", &sql[left], &sql[right]))));
         }
     }
     (!found.is_empty()).then(|| replaced(sql, 0, found))
 }
 
+fn ask(connection: &Connection, sql: &str) -> Option<Vec<(usize, Type)>> {
+    let [_, found] = connection.as_user(|user| user.describe_with_parameters(sql)).ok()?;
+    Some(found.iter().filter_map(|field| position_and_type(&field.name, field)).collect())
+}
+
+/// In `column - $1`, PostgreSQL gives the parameter the type of the column. `sql` has no other parameter.
+pub fn type_in_difference(connection: &Connection, sql: &str) -> Option<Type> {
+    let rephrased = with_like_operands(sql, &["-"], |operand| format!("({operand} - {operand})"))?;
+    ask(connection, &rephrased)?.pop().map(|(_, ty)| ty)
+}
+
 /// Adds the types that it finds, by the parameters' positions from 0. Says whether DuckDB could tell them all: it gives
 /// none if it cannot tell one.
 pub fn infer_types(connection: &Connection, sql: &str, types: &mut BTreeMap<usize, Type>) -> bool {
-    let ask = |sql: &str| {
-        let [_, found] = connection.as_user(|user| user.describe_with_parameters(sql)).ok()?;
-        Some(found.iter().filter_map(|field| position_and_type(&field.name, field)).collect::<Vec<_>>())
-    };
+    let ask = |sql: &str| ask(connection, sql);
     let is_complete = ask(sql).map(|found| types.extend(found)).is_some();
-    // In these places DuckDB takes text, and would cast it to other bytes than PostgreSQL.
-    let rephrased = [as_values(sql), without_concatenation(sql)].into_iter().flatten();
+    // In these places DuckDB takes text, and would cast it to other bytes than PostgreSQL, or not to a list.
+    let rephrased = [as_values(sql), with_like_operands(sql, &["|", "|"], |operand| operand)].into_iter().flatten();
     let found = rephrased.filter_map(|sql| ask(&sql)).chain(types_in_branches(connection, sql));
-    types.extend(found.flatten().filter(|(_, ty)| *ty == Type::BYTEA));
+    types.extend(found.flatten().filter(|(_, ty)| *ty == Type::BYTEA || element(ty).is_some()));
     is_complete
 }

@@ -1,4 +1,4 @@
-//! Strings in a statement that stand for bytes or for a number.
+//! Strings in a statement that stand for bytes, a number, or a time in a form that DuckDB does not read.
 //!
 //! PostgreSQL reads a string as a value of the type that its place asks for, and so does DuckDB, but to another value:
 //! its `'\x0102'` is three bytes, and it rounds `'1.004'` to the scale of the column that it is compared with. So DuckDB
@@ -13,7 +13,7 @@ use db::Connection;
 use postgres::types::Type;
 
 use crate::copy::string_value;
-use crate::decode::{bytes_of, decoded, is_number, number_type};
+use crate::decode::{bytes_of, decoded, from_iso_interval, is_number, number_type, with_joined_offset};
 use crate::failure::{Failure, PAST_LIMIT, Served};
 use crate::inference::{infer_types, replaced};
 use crate::signature::parameter_spans;
@@ -43,6 +43,17 @@ fn stated_type(all: &[Token], at: usize) -> Option<Type> {
     Some(if name.is("bytea") { Type::BYTEA } else { Type::TEXT })
 }
 
+/// The type of a time that these tokens end in, as in `INTERVAL 'P1D'`, where no parameter could stand.
+fn time_type_before(before: &[Token]) -> Option<Type> {
+    match before {
+        [.., with, _, zone] if zone.is("zone") && with.is("with") => Some(Type::TIMESTAMPTZ),
+        [.., name] if name.is("timestamptz") => Some(Type::TIMESTAMPTZ),
+        [.., name] if name.is_any(&["timestamp", "zone"]) => Some(Type::TIMESTAMP),
+        [.., name] if name.is("interval") => Some(Type::INTERVAL),
+        _ => None,
+    }
+}
+
 /// The strings of a statement that DuckDB may read otherwise than PostgreSQL.
 pub fn doubtful(sql: &str) -> Vec<Literal> {
     let all = if sql.contains(['\'', '$']) { Cursor::new(sql).tokens } else { Vec::new() };
@@ -50,6 +61,9 @@ pub fn doubtful(sql: &str) -> Vec<Literal> {
     let compares = all.iter().any(|token| token.is_any(&["select", "from", "where", "set"]));
     let literal = |(at, token): (usize, &Token)| {
         let text = string_value(token)?;
+        if with_joined_offset(&text).is_some() || from_iso_interval(&text).is_some() {
+            return Some(Literal { span: token.start..token.end(), text, ty: time_type_before(&all[..at]) });
+        }
         let is_bytes = text.contains('\\') && bytes_of(&text).is_some();
         let is_fraction = compares && text.contains(['.', 'e', 'E']) && is_number(&text);
         let ty = (is_bytes || is_fraction || !text.is_ascii()).then(|| stated_type(&all, at))?;
@@ -114,7 +128,15 @@ pub fn respelled(connection: &Connection, sql: &str, mut literals: Vec<Literal>)
                 format!("({}::BLOB)", literal(&decoded(&Type::BYTEA, text.as_bytes(), false)?))
             }
             Some(Type::NUMERIC) if is_number(&text) => format!("({}::{})", literal(&text), number_type(text.trim())),
-            Some(ty @ (Type::INT2 | Type::INT4 | Type::INT8)) => literal(&decoded(&ty, text.as_bytes(), false)?),
+            Some(
+                ty @ (Type::INT2
+                | Type::INT4
+                | Type::INT8
+                | Type::TIMESTAMPTZ
+                | Type::TIMESTAMP
+                | Type::DATE
+                | Type::INTERVAL),
+            ) => literal(&decoded(&ty, text.as_bytes(), false)?),
             _ => continue,
         };
         replacements.push((span, new));

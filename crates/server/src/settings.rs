@@ -4,19 +4,18 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use compiler::sql::{identifier, literal};
-use db::{Queryable, params};
 use engine::session::Session;
 
 use crate::failure::{BAD_VALUE, Failure, Served};
 use crate::login::User;
 use crate::supervisor::Limits;
-use crate::zone;
+use crate::{public, zone};
 
 /// Drivers choose their catalog queries by it.
 pub const SERVER_VERSION: &str = "15.0";
 
 /// A name, its value, and the starts of the other spellings that it may be set to. None of them changes anything.
-const FIXED: [(&str, &str, &str); 16] = [
+const FIXED: [(&str, &str, &str); 21] = [
     ("server_version", SERVER_VERSION, ""),
     ("server_version_num", "150000", ""),
     ("server_encoding", "UTF8", ""),
@@ -29,6 +28,11 @@ const FIXED: [(&str, &str, &str); 16] = [
     ("is_superuser", "off", ""),
     ("in_hot_standby", "off", ""),
     ("max_identifier_length", "255", ""),
+    ("lc_collate", "C", ""),
+    ("lc_ctype", "C", ""),
+    ("role", "none", ""),
+    ("check_function_bodies", "on", "true,off,false"),
+    ("escape_string_warning", "off", "on,true,false"),
     ("max_index_keys", "32", ""),
     ("default_table_access_method", "heap", ""),
     ("transaction_isolation", "repeatable read", "read"),
@@ -90,8 +94,7 @@ fn duration(text: &str) -> Option<Duration> {
 
 /// PostgreSQL's default schema is `public`, and DuckDB's is `main`.
 fn search_path(session: &mut Session, given: &str) -> Served<String> {
-    let query = "SELECT EXISTS (FROM duckdb_schemas() WHERE schema_name = $1)";
-    let has_public = session.caller().looking(|tx| tx.connection().one(query, &params!["public"]))?;
+    let has_public = !public::is_free(session)?;
     let entries = given.split(',').map(str::trim).filter_map(|entry| match entry.trim_matches('"') {
         "$user" | "pg_catalog" | "pg_temp" => None,
         "public" => Some(if has_public { entry } else { "main" }),
@@ -204,6 +207,8 @@ impl Settings {
                 };
                 in_duckdb(name, &offset).map(|()| given)?
             }
+            "session_authorization" if value == self.values[name] => return Ok(()),
+            "session_authorization" => return Err(refusal("connect as that user instead")),
             "lock_timeout" => return in_duckdb("openivm_lock_timeout_ms", &time()?.as_millis().to_string()),
             "search_path" | "schema" => {
                 return search_path(session, value)

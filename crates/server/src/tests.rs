@@ -13,14 +13,15 @@ use crate::decode::{decoded, parameter};
 use crate::settings::Settings;
 use crate::signature::Prepared;
 use crate::types::TYPES;
-use crate::{Limits, catalog, encode, login, wire};
+use crate::{Limits, dialect, encode, login, public, wire};
 
 type Row = Vec<Option<Vec<u8>>>;
 
 const WORDS: &str = "copy ( ) t , to from stdin stdout with csv binary header delimiter null quote format 'x' E'\\t' \
     \"é\" $1 $0 $99999 set local time zone = - 5 declare cursor for fetch subscribe after begin read only rollback \
     savepoint any :: regclass pg_catalog . pg_class operator ~ collate information_schema version current_setting \
-    cast as '{a' text [ ] ; ' select show reset close all interval '\\x01' '1.5' bytea default at 'UTC+3'";
+    cast as '{a' text [ ] ; ' select show reset close all interval '\\x01' '1.5' bytea default at 'UTC+3' \
+    public unnest now format( '%2$I%%' '%s' any( regtype ::regclass cast( nextval( join table é to_char( 'YYé\"'";
 
 /// Small numbers are likelier, as lengths and counts that almost fit.
 fn bytes(most: usize) -> impl Strategy<Value = Vec<u8>> {
@@ -93,7 +94,8 @@ proptest! {
     #[test]
     fn a_statement_is_read_or_refused_at_a_place_inside_it(words in vec(select(WORDS.split(' ').collect::<Vec<_>>()), 0..9), gap in select(&[" ", ""][..])) {
         let (sql, limits) = (words.join(gap), Limits { connections: 1, statement: Default::default(), idle: Default::default() });
-        catalog::translate(&sql, &Settings::new(login::User::Reader, limits));
+        dialect::translate(&sql, &Settings::new(login::User::Reader, limits), &mut |_| false);
+        public::as_main(&sql, "t");
         super::literals::doubtful(&sql);
         let position = Prepared::new(sql.clone(), &[]).err().and_then(|failure| failure.position);
         prop_assert!(position.is_none_or(|position| sql.is_char_boundary(position)));

@@ -64,7 +64,7 @@ pub fn postgres_type(duckdb: &str) -> Type {
 pub fn catalog_type(duckdb: &str) -> Type {
     match duckdb {
         CATALOG_CHAR => Type::CHAR,
-        "UTINYINT[]" => Type::INT2_VECTOR,
+        "USMALLINT[]" | "UTINYINT[]" => Type::INT2_VECTOR,
         "BIGINT[]" => Type::OID_ARRAY,
         other => postgres_type(other),
     }

@@ -19,13 +19,13 @@ public class Jdbc {
         DatabaseMetaData meta = con.getMetaData();
         print(meta.getSchemas(), "TABLE_SCHEM");
         print(meta.getTables(null, con.getSchema(), "%", new String[] {"TABLE", "VIEW", "MATERIALIZED VIEW"}), "TABLE_NAME", "TABLE_TYPE");
-        print(meta.getColumns(null, "main", "sales", "%"), "COLUMN_NAME", "TYPE_NAME", "COLUMN_SIZE", "IS_NULLABLE");
-        print(meta.getPrimaryKeys(null, "main", "sales"), "COLUMN_NAME", "KEY_SEQ");
-        print(meta.getImportedKeys(null, "main", "refunds"), "PKTABLE_NAME", "PKCOLUMN_NAME", "FKCOLUMN_NAME");
-        print(meta.getIndexInfo(null, "main", "sales", false, true), "COLUMN_NAME", "NON_UNIQUE");
-        meta.getFunctions(null, "main", "%");
-        meta.getProcedures(null, "main", "%");
-        meta.getTablePrivileges(null, "main", "sales");
+        print(meta.getColumns(null, "public", "sales", "%"), "COLUMN_NAME", "TYPE_NAME", "COLUMN_SIZE", "IS_NULLABLE");
+        print(meta.getPrimaryKeys(null, "public", "sales"), "COLUMN_NAME", "KEY_SEQ");
+        print(meta.getImportedKeys(null, "public", "refunds"), "PKTABLE_NAME", "PKCOLUMN_NAME", "FKCOLUMN_NAME");
+        print(meta.getIndexInfo(null, "public", "sales", false, true), "COLUMN_NAME", "NON_UNIQUE");
+        meta.getFunctions(null, "public", "%");
+        meta.getProcedures(null, "public", "%");
+        meta.getTablePrivileges(null, "public", "sales");
         meta.getCatalogs();
         System.out.println(meta.getTypeInfo().next() + " " + meta.getSQLKeywords().contains("qualify") + " " + (meta.getMaxColumnNameLength() > 0));
 

@@ -236,7 +236,7 @@ def test_jdbc(server, con):
     ran = subprocess.run(program, capture_output=True, text=True)
     assert ran.stderr == ""
     assert ran.stdout.splitlines() == [
-        "main; pg_catalog",
+        "pg_catalog; public",
         "totals MATERIALIZED VIEW; refunds TABLE; sales TABLE",
         "id int4 10 NO; region text 2147483647 NO; amount numeric 9 YES",
         "id 1",
