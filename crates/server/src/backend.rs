@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use compiler::sql::{identifier, literal};
-use compiler::syntax::{Statement, route};
+use compiler::syntax::{Statement, route, tokens};
 use db::{Cursor, Queryable, Value, params};
 use engine::error::Notice;
 use engine::inspect::with_pipeline_tables;
@@ -118,6 +118,11 @@ impl Backend<'_> {
                 )?;
                 done(if values.is_some() { "SET" } else { "RESET" })
             }
+            Command::SetConfig { name, value, is_local } => {
+                let set = Command::Set { name: name.clone(), values: Some(vec![value.clone()]), is_local: *is_local };
+                self.run(wire, &set, &[], is_alone)?;
+                self.run_sql(&self.sql_of(command).unwrap_or_default(), &[], is_alone)?
+            }
             Command::ResetAll => self.settings.reset_all(&mut self.session).map(|()| done("RESET"))?,
             Command::DiscardAll => self.discard_all().map(|()| done("DISCARD ALL"))?,
             Command::DiscardTemporary => self.discard_temporary().map(|()| done("DISCARD TEMP"))?,
@@ -216,7 +221,9 @@ impl Backend<'_> {
 
     /// A client's statement with `main` for the schema `public`, unless there is one of that name.
     pub fn with_default_schema<'s>(&mut self, sql: &'s str) -> Served<Cow<'s, str>> {
-        if !public::is_mentioned(sql) || self.transaction.block == Block::Failed {
+        // A `FETCH` must not park the cursor that it reads.
+        let is_for_cursor = || tokens(sql).next().is_some_and(|first| first.is_any(&["fetch", "close"]));
+        if !public::is_mentioned(sql) || is_for_cursor() || self.transaction.block == Block::Failed {
             return Ok(sql.into());
         }
         self.park_portals();
@@ -239,6 +246,7 @@ impl Backend<'_> {
     fn sql_of(&self, command: &Command) -> Option<String> {
         match command {
             Command::Sql(sql) => Some(sql.clone()),
+            Command::SetConfig { value, .. } => Some(format!("SELECT {} AS set_config", literal(value))),
             Command::Show { name, .. } if name == "transaction_read_only" => {
                 Some(format!("SELECT '{}' AS {name}", if self.is_read_only() { "on" } else { "off" }))
             }
@@ -335,7 +343,7 @@ impl Backend<'_> {
                 let query = rows_query(&*find_view(&mut self.session, view)?, 0);
                 self.columns_of(&query, &[])?
             }
-            Command::Sql(_) | Command::Show { .. } => {
+            Command::Sql(_) | Command::Show { .. } | Command::SetConfig { .. } => {
                 self.columns_of(&self.sql_of(&statement.command).unwrap_or_default(), parameters)?
             }
             _ => None,

@@ -4,6 +4,7 @@
 
 CREATE MACRO pg_our_settings() AS (getvariable('openivm_postgres')::STRUCT(settings MAP(VARCHAR, VARCHAR))).settings;
 CREATE MACRO pg_our_search_path() AS pg_our_settings()['search_path'];
+CREATE MACRO pg_our_database(connected, wanted) AS if(wanted::VARCHAR = connected, current_database(), wanted::VARCHAR);
 CREATE MACRO pg_our_schema(name) AS
     if(name = 'main', (getvariable('openivm_postgres')::STRUCT(default_schema VARCHAR)).default_schema, name);
 CREATE MACRO pg_our_is_standard(kind) AS
@@ -339,6 +340,13 @@ WHERE kind = 'f';
 
 CREATE VIEW standard_check_constraints AS
 SELECT constraint_catalog, constraint_schema, constraint_name, expression AS check_clause FROM pg_our_standard_constraints WHERE kind = 'c';
+
+CREATE VIEW standard_table_privileges AS
+SELECT 'openivm' AS grantor, pg_our_settings()['session_authorization'] AS grantee, table_catalog, table_schema, table_name,
+    privilege_type, 'NO' AS is_grantable, 'NO' AS with_hierarchy
+FROM standard_tables, unnest(['SELECT', 'INSERT', 'UPDATE', 'DELETE', 'TRUNCATE']) AS privileges(privilege_type)
+WHERE privilege_type = 'SELECT' OR (grantee = 'openivm' AND is_insertable_into = 'YES');
+CREATE VIEW standard_role_table_grants AS SELECT * FROM standard_table_privileges;
 
 CREATE VIEW standard_sequences AS
 SELECT current_database() AS sequence_catalog, schemaname AS sequence_schema, sequencename AS sequence_name, data_type,

@@ -18,6 +18,12 @@ pub enum Command {
         values: Option<Vec<String>>,
         is_local: bool,
     },
+    /// A query that only calls `set_config` with constants.
+    SetConfig {
+        name: String,
+        value: String,
+        is_local: bool,
+    },
     ResetAll,
     DiscardAll,
     DiscardTemporary,
@@ -179,6 +185,19 @@ fn set(cursor: &mut Cursor) -> Served<Option<Command>> {
     Ok(cursor.peek().is_none().then_some(Command::Set { name, values: Some(values), is_local }))
 }
 
+/// The cursor is after `SELECT`.
+fn set_config(cursor: &mut Cursor) -> Option<Command> {
+    cursor.eat("pg_catalog .");
+    let mut string_after = |words: &str| cursor.eat(words).then(|| cursor.take(|token| token.string())).flatten();
+    let (name, value) = (string_after("set_config (")?.to_ascii_lowercase(), string_after(",")?);
+    let is_local = cursor.eat(", true )");
+    ((is_local || cursor.eat(", false )")) && cursor.peek().is_none()).then_some(Command::SetConfig {
+        name,
+        value,
+        is_local,
+    })
+}
+
 fn subscribe(cursor: &mut Cursor) -> Served<Command> {
     cursor.eat("to");
     let view = cursor.name().ok_or_else(|| cursor.expected("the name of a materialized view"))?;
@@ -269,6 +288,7 @@ pub fn parse(sql: &str) -> Served<Command> {
     cursor.at += 1;
     let ours = match first.text.to_ascii_lowercase().as_str() {
         "set" => set(cursor)?,
+        "select" => set_config(cursor),
         "reset" if cursor.eat("all") => Some(Command::ResetAll),
         "reset" => setting_name(cursor).filter(|_| cursor.peek().is_none()).map(|name| Command::Set {
             name,

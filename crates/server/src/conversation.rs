@@ -84,6 +84,7 @@ impl Conversation<'_, '_> {
             }
         }
         self.backend.settings.keep_as_defaults();
+        self.backend.settings.database = startup.get("database").cloned().unwrap_or_default();
         self.wire.send(BackendKeyData::new(self.wire.client.id, SecretKey::I32(self.wire.client.key)))?;
         self.ready()
     }

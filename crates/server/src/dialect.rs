@@ -93,6 +93,18 @@ pub fn translate_definition(sql: &str) -> String {
     rewriter.edits.applied()
 }
 
+/// If the column at `at` holds a database's name and is compared with a string or a parameter, the last token of that.
+fn compared_database(outline: &Outline, at: usize) -> Option<usize> {
+    let name = outline.name(at);
+    if !(["datname", "catalog_name"].contains(&name.as_str()) || name.ends_with("_catalog"))
+        || !outline.sees(at + 1, &["="])
+    {
+        return None;
+    }
+    let is_string = outline.tokens.get(at + 2)?.kind == TokenKind::String;
+    is_string.then_some(at + 2).or(outline.sees(at + 2, &["$", "_"]).then_some(at + 3))
+}
+
 fn aggregates_names(outline: &Outline, at: usize) -> bool {
     let column = at + if outline.sees(at + 3, &["."]) { 4 } else { 2 };
     outline.sees(at, &["array_agg", "("])
@@ -114,6 +126,9 @@ impl Rewriter<'_> {
     fn rewrite(&mut self, is_users: &mut dyn FnMut(&str) -> bool) {
         let outline = self.outline;
         for first in 0..outline.tokens.len() {
+            if self.reads_catalog {
+                self.database(first);
+            }
             if self.edits.is_replaced(first) || outline.follows(first, &["."]) {
                 continue;
             }
@@ -202,6 +217,14 @@ impl Rewriter<'_> {
             _ => return None,
         }
         Some(at)
+    }
+
+    /// A tool looks for the database under the name that it connected to.
+    fn database(&mut self, at: usize) {
+        if let Some((last, settings)) = compared_database(self.outline, at).zip(self.settings) {
+            let start = format!(" {}({}, ", call("pg_our_database"), literal(&settings.database));
+            self.edits.wrap(at + 2, last, &start, ")");
+        }
     }
 
     fn relation(&mut self, at: usize) -> Option<()> {

@@ -113,7 +113,11 @@ pub fn as_main<'s>(sql: &'s str, database: &str) -> Cow<'s, str> {
         }
     }
     for at in columns.into_iter().filter(|at| objects.contains(&outline.name(at + 2))) {
-        edits.set(at, padded(at, "main"));
+        match outline.sees(at + 4, &["*"]) {
+            // DuckDB takes only a table's name before a star.
+            true => (at..at + 2).for_each(|at| edits.set(at, padded(at, ""))),
+            false => edits.set(at, padded(at, "main")),
+        }
     }
     Some(edits.applied()).filter(|new| new != sql).map_or(sql.into(), Cow::from)
 }

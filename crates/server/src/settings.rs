@@ -77,6 +77,8 @@ const REPORTED: [&str; 13] = [
 pub struct Settings {
     /// By their names in lower case.
     pub values: BTreeMap<String, String>,
+    /// The name of the database that the client connected to, which may be any.
+    pub database: String,
     /// What `RESET` goes back to, for each that was changed. DuckDB's are among them.
     before_session: BTreeMap<String, String>,
     /// What the transaction's end goes back to, for each that `SET LOCAL` changed.
@@ -118,6 +120,7 @@ impl Settings {
         let values = all.map(|(name, value)| (name.to_ascii_lowercase(), value.to_owned())).collect();
         Self {
             values,
+            database: String::new(),
             before_session: BTreeMap::new(),
             before_local: BTreeMap::new(),
             before_transaction: BTreeMap::new(),

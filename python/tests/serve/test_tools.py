@@ -23,6 +23,7 @@ def test_public_is_the_default_schema(server, con):
         UPDATE shop.public.posts SET size = 'L'::public.size""")
     con.execute("CREATE MATERIALIZED VIEW public.shown AS SELECT public.posts.id FROM public.posts WHERE public")
     assert rows(con, "SELECT s.id, size FROM main.shown AS s, public.posts WHERE s.id = %s", 1) == [(1, "L")]
+    assert rows(con, 'SELECT "public"."shown".* FROM "public"."shown"') == [(1,)]
     assert server.psql("COPY public.shown TO STDOUT") == "1\n"
     assert rows(con, "SELECT current_schema(), current_setting('search_path')") == [("public", "public")]
     with pytest.raises(errors.UndefinedColumn) as failure:
@@ -55,6 +56,11 @@ def test_the_catalog_answers_for_both_names_of_the_default_schema(con):
         assert rows(con, query, schema) == [(schema, "sales")]
     query = "SELECT count(*) FROM duckdb_tables() WHERE schema_name = current_schema() AND table_name = 'sales'"
     assert rows(con, query) == [(1,)]
+
+
+def test_the_database_is_found_under_the_name_in_the_connection_string(con):
+    query = "SELECT datname FROM pg_database AS d WHERE d.datname = %s"
+    assert [rows(con, query, name) for name in ("any", "shop", "other")] == [[("shop",)], [("shop",)], []]
 
 
 def test_every_listed_table_and_column_can_be_queried(con):
@@ -117,6 +123,8 @@ def test_keys_comments_statistics_and_privileges(server, con):
     query = "SELECT has_table_privilege('sales', 'select'), has_table_privilege(current_user, 'sales', 'insert')"
     with server.connect("reader") as reader:
         assert (rows(con, query), rows(reader, query)) == ([(True, True)], [(True, False)])
+        query = "SELECT privilege_type FROM information_schema.role_table_grants WHERE table_name = 'sales'"
+        assert (len(rows(con, query)), rows(reader, query)) == (5, [("SELECT",)])
 
 
 def test_arrays_are_known_by_their_receive_function(con):
@@ -177,6 +185,14 @@ def test_times_as_postgresql_spells_them(con):
         WHERE tz = {noon} AND tz = TIMESTAMP WITH TIME ZONE {noon} AND tz = {noon}::timestamptz
         AND wait = INTERVAL 'P1D'"""
     assert rows(con, query) == [(f"2025-06-01 10:00:00+00|2025-06-01 12:00:00|{noon[1:-1]}|1 day|P1D",)]
+
+
+def test_set_config_does_what_set_does(con):
+    assert rows(con, "SELECT pg_catalog.set_config('TimeZone', 'Asia/Tokyo', false)") == [("Asia/Tokyo",)]
+    con.execute("BEGIN; SELECT set_config('TimeZone', 'UTC', true); COMMIT")
+    assert rows(con, "SHOW TimeZone") == [("Asia/Tokyo",)]
+    with pytest.raises(errors.InsufficientPrivilege):
+        con.execute("SELECT set_config('memory_limit', '1GB', false)")
 
 
 def test_a_pool_resets_its_connections(server, con):
