@@ -235,15 +235,13 @@ impl Rewriter<'_> {
             let view = || format!("{DATABASE}.standard.{}", outline.tokens[member].text);
             let new = has_view(&own).then(view).or_else(|| has_macro(&own).then(|| call(&own)))?;
             self.edits.replace(at..member + 1, new);
-        } else if !has_view(&name)
-            || outline.follows(at, &["as"])
-            || outline.sees(at + 1, &["."])
-            || outline.sees(at + 1, &["("])
-        {
-            return None;
-        } else if self.settings.is_some() && !name.starts_with("pg_") {
-            return None;
         } else {
+            // Only our own definitions know the views of `information_schema` by their inner names.
+            let is_known = has_view(&name) && (name.starts_with("pg_") || self.settings.is_none());
+            if !is_known || outline.follows(at, &["as"]) || outline.sees(at + 1, &["."]) || outline.sees(at + 1, &["("])
+            {
+                return None;
+            }
             let place = name.strip_prefix("standard_").map_or(("main", &*name), |name| ("standard", name));
             self.edits.set(at, format!("{DATABASE}.{}.{}", place.0, place.1));
         }
