@@ -5,7 +5,7 @@ use compiler::syntax::{Cursor, Name, Token, TokenKind};
 
 use crate::copy::Format;
 use crate::failure::{Failure, NOT_SUPPORTED, Served};
-use crate::zone;
+use crate::{from, zone};
 
 #[derive(Debug, Clone)]
 pub enum Command {
@@ -18,10 +18,17 @@ pub enum Command {
         values: Option<Vec<String>>,
         is_local: bool,
     },
+    /// A query that only calls `set_config` with constants.
+    SetConfig {
+        name: String,
+        value: String,
+        is_local: bool,
+    },
     ResetAll,
     DiscardAll,
-    /// There are no channels to stop listening on.
-    Unlisten,
+    DiscardTemporary,
+    /// With its tag. It gives up something that a session never has here, such as a channel that it listens on.
+    Nothing(&'static str),
     /// With the statement as typed, for where it names no setting.
     Show {
         name: String,
@@ -152,7 +159,7 @@ fn set(cursor: &mut Cursor) -> Served<Option<Command>> {
         let name = if values.is_some() { "default_transaction_read_only" } else { "default_transaction_isolation" };
         return Ok(Some(Command::Set { name: name.to_owned(), values, is_local: false }));
     }
-    let is_local = !cursor.eat("session") && cursor.eat("local");
+    let is_local = !cursor.sees("session authorization") && !cursor.eat("session") && cursor.eat("local");
     let Some(name) = setting_name(cursor).filter(|name| !["variable", "global"].contains(&name.as_str())) else {
         return Ok(None);
     };
@@ -178,6 +185,19 @@ fn set(cursor: &mut Cursor) -> Served<Option<Command>> {
     Ok(cursor.peek().is_none().then_some(Command::Set { name, values: Some(values), is_local }))
 }
 
+/// The cursor is after `SELECT`.
+fn set_config(cursor: &mut Cursor) -> Option<Command> {
+    cursor.eat("pg_catalog .");
+    let mut string_after = |words: &str| cursor.eat(words).then(|| cursor.take(|token| token.string())).flatten();
+    let (name, value) = (string_after("set_config (")?.to_ascii_lowercase(), string_after(",")?);
+    let is_local = cursor.eat(", true )");
+    ((is_local || cursor.eat(", false )")) && cursor.peek().is_none()).then_some(Command::SetConfig {
+        name,
+        value,
+        is_local,
+    })
+}
+
 fn subscribe(cursor: &mut Cursor) -> Served<Command> {
     cursor.eat("to");
     let view = cursor.name().ok_or_else(|| cursor.expected("the name of a materialized view"))?;
@@ -185,11 +205,16 @@ fn subscribe(cursor: &mut Cursor) -> Served<Command> {
     Ok(Command::Subscribe { view, after })
 }
 
+fn for_duckdb(sql: &str, all: &[Token]) -> Command {
+    let sql = zone::with_duckdb_zones(sql, all);
+    Command::Sql(from::with_subqueries(&sql, all).unwrap_or(sql))
+}
+
 /// The query of a `COPY` or of a cursor.
 fn query(sql: &str) -> Served<Box<Command>> {
     let mut cursor = Cursor::new(sql);
     if !cursor.eat("subscribe") {
-        return Ok(Box::new(Command::Sql(sql.to_owned())));
+        return Ok(Box::new(for_duckdb(sql, &cursor.tokens)));
     }
     let command = subscribe(&mut cursor).and_then(|command| Ok(cursor.expect_end().map(|()| command)?));
     command.map(Box::new).map_err(Failure::without_position)
@@ -263,6 +288,7 @@ pub fn parse(sql: &str) -> Served<Command> {
     cursor.at += 1;
     let ours = match first.text.to_ascii_lowercase().as_str() {
         "set" => set(cursor)?,
+        "select" => set_config(cursor),
         "reset" if cursor.eat("all") => Some(Command::ResetAll),
         "reset" => setting_name(cursor).filter(|_| cursor.peek().is_none()).map(|name| Command::Set {
             name,
@@ -273,7 +299,10 @@ pub fn parse(sql: &str) -> Served<Command> {
             .filter(|_| cursor.peek().is_none())
             .map(|name| Command::Show { name, sql: sql.to_owned() }),
         "discard" if cursor.eat("all") => Some(Command::DiscardAll),
-        "unlisten" if cursor.eat("*") => Some(Command::Unlisten),
+        "discard" if eat_any(cursor, &["temp", "temporary"]) => Some(Command::DiscardTemporary),
+        "discard" if cursor.eat("plans") => Some(Command::Nothing("DISCARD PLANS")),
+        "discard" if cursor.eat("sequences") => Some(Command::Nothing("DISCARD SEQUENCES")),
+        "unlisten" if cursor.eat("*") || cursor.identifier().is_some() => Some(Command::Nothing("UNLISTEN")),
         "declare" => Some(declare(sql, cursor)?),
         "fetch" => Some(fetch(cursor)?),
         "close" => Some(Command::Close(name_or_all(cursor)?)),
@@ -287,6 +316,6 @@ pub fn parse(sql: &str) -> Served<Command> {
     };
     match ours {
         Some(command) => Ok(cursor.expect_end().map(|()| command)?),
-        None => Ok(Command::Sql(zone::with_duckdb_zones(sql, &cursor.tokens))),
+        None => Ok(for_duckdb(sql, &cursor.tokens)),
     }
 }
