@@ -120,10 +120,11 @@ def dbt_profile_target(tmp_path_factory):
 
 
 @pytest.fixture(scope="class")
-def served_profile(dbt_profile_target):
+def served_profile(dbt_profile_target, project_root, request):
     """A server that holds the profile's file."""
     path = Path(dbt_profile_target["path"])
-    server = Server(path.parent, name=path.name)
+    arguments = ["--allow-path", project_root] if getattr(request.cls, "keeps_files", False) else []
+    server = Server(path.parent, arguments, name=path.name)
     yield server
     server.kill()
 

@@ -20,6 +20,7 @@ use serde_bytes::ByteBuf;
 use server::local::{Rights, Visit};
 use server::{GRACE, may_write};
 
+use super::attachments::Attachments;
 use super::channel::{
     Chunks, Frame, Inbox, PIECE, POLL, Ran, Request, Response, Rows, State, Welcome, encoded, send, version,
 };
@@ -42,6 +43,16 @@ struct Attendant<'a> {
     requests: Arc<Mutex<Receiver<Request>>>,
     /// Whether a reader's statement has a transaction that we began.
     is_in_own_transaction: bool,
+    has_attached: bool,
+}
+
+impl Drop for Attendant<'_> {
+    fn drop(&mut self) {
+        self.cursor = None;
+        if self.has_attached {
+            self.attachments().leave(&mut self.visit.session);
+        }
+    }
 }
 
 /// Until the program leaves, or the server stops.
@@ -61,8 +72,13 @@ fn converse(visit: Visit) -> io::Result<()> {
     let (folder, allowed_folders) = (visit.folder.clone(), visit.allowed_folders.to_vec());
     send(&stream, &Welcome { folder, allowed_folders, working_folder: std::env::current_dir().unwrap_or_default() })?;
     let ((pass_on, requests), interrupter) = (channel(), visit.session.interrupter());
-    let mut attendant =
-        Attendant { cursor: None, visit, requests: Arc::new(Mutex::new(requests)), is_in_own_transaction: false };
+    let mut attendant = Attendant {
+        cursor: None,
+        visit,
+        requests: Arc::new(Mutex::new(requests)),
+        is_in_own_transaction: false,
+        has_attached: false,
+    };
     std::thread::scope(|scope| {
         let (is_attended, attending) = channel::<()>();
         let stream = &stream;
@@ -113,6 +129,10 @@ impl Attendant<'_> {
                 return send(&self.visit.stream, &Response::Ended(error));
             }
         }
+    }
+
+    fn attachments(&self) -> Arc<Attachments> {
+        self.visit.session.database().0.state()
     }
 
     fn transaction(&self) -> TransactionStatus {
@@ -237,6 +257,14 @@ impl Attendant<'_> {
                 _ if self.visit.session.status() != TransactionStatus::None => {}
                 _ => self.visit.session.run(BEGIN).map(drop).map(|()| self.is_in_own_transaction = true)?,
             }
+        }
+        if Words::new(sql).sees("attach") {
+            let (is_first, mut outcome) = (!std::mem::replace(&mut self.has_attached, true), Outcome::Done);
+            self.attachments().attach(is_first, &mut self.visit.session, |session| {
+                outcome = session.run_with(sql, parameters).map_err(with_advice)?.without_rows();
+                Ok(())
+            })?;
+            return Ok(Ran::Other(Box::new(outcome)));
         }
         let connection = self.visit.session.link().keep_alive();
         let mut cursor = match self.visit.session.run_with(sql, parameters).map_err(with_advice)? {

@@ -4,6 +4,7 @@
 //! [`calls`] declares all that a session does beside running statements. For a served file, [`served`] sends each call
 //! in the messages of [`channel`], and [`attend`] makes it inside the server. [`files`] gets the client's files there.
 
+mod attachments;
 mod attend;
 mod backup;
 mod calls;

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use compiler::sql::literal;
 use db::{ArrowResults, Connection, DbError, ErrorClass, FindFrame, Instance, KeptAlive, Results, Value};
@@ -218,11 +219,13 @@ impl Served {
 }
 
 impl Drop for Served {
-    /// Waits until the server has ended the session, if that has a transaction to roll back.
+    /// Waits until the server has ended the session, and so let go of what that held.
     fn drop(&mut self) {
-        let line = &mut *locked(&self.line);
-        if line.stream.shutdown(std::net::Shutdown::Write).is_ok() && self.state.transaction != Default::default() {
-            line.inbox.receive::<Response>(&mut || Ok(())).ok();
+        const PATIENCE: Duration = Duration::from_secs(10);
+        let (line, started) = (&mut *locked(&self.line), Instant::now());
+        let meanwhile = &mut || if started.elapsed() < PATIENCE { Ok(()) } else { Err(io::ErrorKind::TimedOut.into()) };
+        if line.stream.shutdown(std::net::Shutdown::Write).is_ok() {
+            line.inbox.receive::<Response>(meanwhile).ok();
         }
     }
 }

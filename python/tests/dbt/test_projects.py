@@ -197,7 +197,7 @@ class TestServedDocs(Served, TestDocs):
 
 
 class TestServedPythonModelsAndFiles(Served, TestPythonModelsAndFiles):
-    pass
+    keeps_files = True
 
 
 class TestOneDatabaseForAll(Served, Shop):

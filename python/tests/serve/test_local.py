@@ -42,7 +42,9 @@ def test_read_only_gives_a_readers_rights(server, con, write):
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can run a command as another user")
-@pytest.mark.parametrize(("mode", "reads", "writes"), [(0o600, False, False), (0o644, True, False), (0o666, True, True)])
+@pytest.mark.parametrize(
+    ("mode", "reads", "writes"), [(0o600, False, False), (0o644, True, False), (0o666, True, True)]
+)
 def test_the_files_permissions_say_who_may_connect(serve, tmp_path, mode, reads, writes):
     openivm.connect(tmp_path / "shop.db").execute("CREATE TABLE t (n INT)").close()
     (tmp_path / "shop.db").chmod(mode)
@@ -112,7 +114,7 @@ def test_metrics_tell_the_state_and_no_value(serve):
 
     with server.connect() as con, openivm.connect(server.db):
         con.execute("CREATE TABLE t (n TEXT); INSERT INTO t VALUES ('1')")
-        con.execute('''CREATE MATERIALIZED VIEW "a""b" AS SELECT sum(n::INT) FROM t''')
+        con.execute("""CREATE MATERIALIZED VIEW "a""b" AS SELECT sum(n::INT) FROM t""")
         con.execute("INSERT INTO t VALUES ('private'), ('2')")
         assert "private" in server.command("refresh", "--all").stdout + server.command("refresh", "--all").stderr
         shown = con.execute("SHOW MATERIALIZED VIEWS").fetchone()

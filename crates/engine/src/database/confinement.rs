@@ -93,7 +93,8 @@ impl ReadTransaction<'_, '_> {
             [self.catalog()?.placement(&home)?.schema, crate::settings::METADATA_SCHEMA.get(self.connection())?];
         let confinement = Confinement { files, registry_schemas, has_job_runner };
         let folders = list(folders.iter().chain(for_visitors), |folder| literal(&folder.to_string_lossy()));
-        let ours: Vec<String> = crate::settings::setting_names().collect();
+        let switches = crate::settings::EXTENSION_SWITCHES.map(|name| format!("openivm_{name}"));
+        let ours: Vec<String> = crate::settings::setting_names().chain(switches).collect();
         let others =
             [SESSION_SETTINGS, SETTINGS_WITH_SCOPE, OWN_SETTINGS].into_iter().flat_map(|names| names.split(' '));
         let others = others.chain(crate::settings::RESULT_SETTINGS);
