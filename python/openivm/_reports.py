@@ -15,7 +15,7 @@ def records(lines: str) -> list[Json]:
 
 def _declared(report: type, record: Json) -> Json:
     """The values that a report has fields for. The commands' records gain keys that Python may have no use for."""
-    return {own.name: record[own.name] for own in fields(report)}
+    return {own.name: record[own.name] for own in fields(report) if own.name in record}
 
 
 @dataclass(frozen=True)
@@ -113,6 +113,10 @@ class Source:
     """How its changes are found."""
     scan_ms: float | None
     """How long its last scan for another client's changes took."""
+    lag_seconds: float | None = None
+    """For a table that follows PostgreSQL, the age of the oldest change that it lacks."""
+    held_log_bytes: int | None = None
+    """For the same, the log that PostgreSQL keeps for its slot."""
 
 
 @dataclass(frozen=True)

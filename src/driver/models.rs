@@ -8,6 +8,7 @@ use db::{Queryable, params};
 use engine::apply::{Difference, difference};
 use engine::bind::ObjectName;
 use engine::catalog::View;
+use engine::connector::before_naming;
 use engine::error::{Error, Result};
 use engine::refresh::{Method, RefreshOptions, Refreshed, refresh_views_or_fail};
 use engine::schedule::{Reads, before_reading, before_reading_remote, reschedule, writing};
@@ -134,6 +135,7 @@ fn bring_up_to_date(tx: &mut Caller, sql: &str, request: &ModelRequest) -> Resul
     let name = create.name.clone();
 
     let query = &sql[create.query.clone()];
+    before_naming(tx, query)?;
     before_reading_remote(tx, query)?;
     before_reading(tx, Reads::Query(query))?;
     let mode = request.from_nothing.then(|| (settings::REFRESH_MODE.0.full_name(), "full".to_owned()));

@@ -262,8 +262,13 @@ impl Output {
         ));
         for view in views {
             let scan_ms = |name: &String| view.scans.iter().find(|scan| scan.source == *name).map(|scan| scan.millis);
-            let source =
-                |(name, capture): &(String, _)| json!({"name": name, "capture": capture, "scan_ms": scan_ms(name)});
+            let source = |(name, capture): &(String, _)| {
+                let mut source = json!({"name": name, "capture": capture, "scan_ms": scan_ms(name)});
+                if let Some(log) = view.logs.iter().find(|log| log.source == *name) {
+                    (source["lag_seconds"], source["held_log_bytes"]) = (log.lag_seconds.into(), log.held_bytes.into());
+                }
+                source
+            };
             let as_json = view.sources.iter().map(source).collect::<Value>();
             let mut row = vec![
                 cell(&view.name),
@@ -319,7 +324,11 @@ impl Output {
         let source = |(name, capture): &(&str, Option<&str>)| {
             let scan = scan_of(name)
                 .map(|scan| format!(", last scan {}", duration(Duration::from_secs_f64(scan.millis / 1000.0))));
-            format!("{name} ({}{})", capture.unwrap_or("not captured"), scan.unwrap_or_default())
+            let log = views.iter().flat_map(|view| &view.logs).find(|log| log.source == *name).map(|log| {
+                let lag = log.lag_seconds.map(|lag| format!(", lag {}", duration(Duration::from_secs_f64(lag))));
+                format!("{}, its slot holds {:.1} MB of log", lag.unwrap_or_default(), log.held_bytes as f64 / 1e6)
+            });
+            format!("{name} ({}{})", capture.unwrap_or("not captured"), scan.or(log).unwrap_or_default())
         };
         let sources: Vec<String> = tree::tables(views).iter().map(source).collect();
         lines.extend(

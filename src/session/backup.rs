@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use engine::catalog::{Host, Placement};
+use engine::connector::kept_up;
 use engine::database::{Database, LOGS, with_suffix};
 use engine::error::{Error, Result};
 use engine::session::Session as Local;
@@ -40,6 +41,12 @@ pub fn copy(session: &mut Local, target: &Path, is_beside: bool) -> Result<Strin
     if let Some(rows) = registry {
         change_copy(target, |copy, home| {
             copy.atomically(|copy| Ok(copy.store()?.switch_registry(&home, &Placement::default(), Some(&rows))?))
+        })?;
+    }
+    if tx.reading(|tx| kept_up(tx))?.iter().any(|source| source.home() == home) {
+        change_copy(target, |copy, _| {
+            let notes = connectors::ALL.iter().map(|connector| copy.atomically(|copy| connector.part_backup(copy)));
+            notes.collect::<Result<Vec<_>>>().map(|notes| notes.concat().into_iter().for_each(|note| tx.note(note)))
         })?;
     }
     // The copy is another file, in which these would count as changed, with nothing to compare them with.

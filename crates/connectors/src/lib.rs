@@ -5,5 +5,6 @@
 mod kafka;
 mod pool;
 mod postgres;
+mod writes;
 
-pub const ALL: engine::connector::Connectors = &[&kafka::Kafka, &postgres::PostgreSql];
+pub const ALL: engine::connector::Connectors = &[&kafka::Kafka, &postgres::PostgreSql, &postgres::Follow];

@@ -328,8 +328,11 @@ impl Backend<'_> {
         self.session.caller().looking(|tx| statement.parameter_types(may_bind.then(|| tx.connection()), &sql, shapes))
     }
 
-    /// Finds out without changing anything.
+    /// Finds out without running it.
     pub fn describe(&mut self, statement: &Prepared) -> Served<Signature> {
+        if let (Some(sql), false) = (self.sql_of(&statement.command), self.is_read_only()) {
+            engine::connector::before_naming(&mut self.session.caller(), &sql)?;
+        }
         let parameters = self.parameter_types(statement, &vec![Shape::Unknown; statement.declared.len()]);
         Ok(Signature { columns: self.describe_columns(statement, &parameters)?, parameters })
     }

@@ -6,6 +6,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use engine::connector::{Backlog, kept_up};
 use engine::inspect::{Lag, Survey, survey};
 use engine::session::Session;
 use engine::view::Freshness;
@@ -123,13 +124,23 @@ impl Readings {
 pub fn metrics(session: &mut Session, connections: &BTreeMap<&str, usize>) -> Result<String> {
     let (readings, survey) = (Readings::default(), survey(&mut session.caller(), &[])?);
     readings.of_views(&survey)?;
-    let sources: Vec<(String, Option<u64>)> = survey
-        .backlogs
-        .iter()
-        .map(|(source, backlog)| (source.name().to_string(), backlog.as_ref().ok().copied()))
-        .collect();
-    let backlogs = sources.iter().filter_map(|(name, backlog)| Some(([name.as_str()], (*backlog)? as f64)));
-    readings.gauge(("source_backlog", "Changes in another system that its table lacks"), ["source"], backlogs)?;
+    // An origin's slot holds its log also while no view reads it.
+    let mut backlogs = survey.backlogs;
+    backlogs.extend(
+        session.caller().reading(|tx| kept_up(tx).and_then(|sources| engine::connector::backlogs(tx, sources)))?,
+    );
+    let sources: Vec<(String, Option<Backlog>)> =
+        backlogs.into_iter().map(|(source, backlog)| (source.title(), backlog.ok())).collect();
+    type Measure = fn(&Backlog) -> Option<f64>;
+    let measures: [(&str, &str, Measure); 3] = [
+        ("source_backlog", "Changes in another system that its table lacks", |own| Some(own.changes as f64)),
+        ("source_lag_seconds", "The age of the oldest of them", Backlog::lag),
+        ("source_held_log_bytes", "The log that PostgreSQL keeps for a slot", |own| Some(own.held_bytes? as f64)),
+    ];
+    for (name, help, measure) in measures {
+        let values = sources.iter().filter_map(|(name, backlog)| Some(([name.as_str()], measure(backlog.as_ref()?)?)));
+        readings.gauge((name, help), ["source"], values)?;
+    }
     let reached = sources.iter().map(|(name, backlog)| ([name.as_str()], backlog.is_some().into()));
     readings.gauge(("source_up", "1 if the system of a source answers"), ["source"], reached)?;
     let connections = connections.iter().map(|(kind, count)| ([*kind], *count as f64));

@@ -69,7 +69,7 @@ def test_ctrl_c_cancels_in_the_server(server, con, command):
     assert con.execute("SET lock_timeout = '20s'").execute("UPDATE sales SET amount = 0").rowcount == 2
     with openivm.connect(server.db) as local:
         threading.Timer(0.3, local.interrupt).start()
-        with pytest.raises(openivm.Error, match="(?i)interrupt"):
+        with pytest.raises(openivm.Error, match=r"(?i)interrupt"):
             local.execute(ENDLESS).fetchall()
         assert local.execute("SELECT 1").fetchall() == [(1,)]
 

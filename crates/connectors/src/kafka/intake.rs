@@ -2,9 +2,7 @@
 //! counts once wherever the process is killed. Other sessions can write while a batch is fetched.
 
 use compiler::sql::identifier;
-use compiler::syntax::{Statement, route};
-use db::{Collection, Queryable, Scope};
-use engine::capture::write_table;
+use db::{Collection, Queryable};
 use engine::catalog::now;
 use engine::error::{Error, Result};
 use engine::transaction::{Caller, ReadTransaction, Writer};
@@ -14,6 +12,7 @@ use super::catalog::{Envelope, KafkaCatalog, KafkaStore, Topic};
 use super::records::{Layout, TableChange, misfits_as_rows, table_change, unread};
 use super::tombstones::{check_for_missed_tombstones, remove_rows_without_records};
 use crate::kafka::client::{Cluster, Extent, Order, Reader, Reading, Records};
+use crate::writes::{write, write_rows};
 
 pub(super) fn extent_of(tx: &Caller, reader: &Reader, topic: &Topic) -> Result<Extent> {
     let extent = reader.extent(&topic.name, &|| tx.link().check_interrupt())?;
@@ -127,25 +126,10 @@ fn apply(tx: &mut Writer, topic: &Topic, records: &Records) -> Result<()> {
     Ok(())
 }
 
-fn write_rows(tx: &mut Writer, sql: &str, rows: &Collection) -> Result<()> {
-    if rows.rows == 0 { Ok(()) } else { write(tx, sql, vec![("openivm_records".to_owned(), rows)]) }
-}
-
-/// As a user's write, so that views and triggers hear of it.
-fn write(tx: &mut Writer, sql: &str, tables: Vec<(String, &Collection)>) -> Result<()> {
-    let given = Scope { tables, ..Scope::plain(tx.connection()) };
-    match route(sql)? {
-        Statement::Write(write) => {
-            tx.with_given(given, |tx| write_table(tx, sql, &write).map(drop)).map_err(Error::without_position)
-        }
-        _ => Ok(()),
-    }
-}
-
 /// Deletes the rows that agree with one of `keys` in these columns.
 pub(super) fn remove_rows(tx: &mut Writer, topic: &Topic, keys: &Collection, columns: &[String]) -> Result<()> {
     let (table, same) = (topic.table.sql(&topic.home), same_key(columns));
-    write_rows(tx, &format!("DELETE FROM {table} AS own USING openivm_records AS other WHERE {same}"), keys)
+    write_rows(tx, &format!("DELETE FROM {table} AS own USING openivm_records AS other WHERE {same}"), keys).map(drop)
 }
 
 /// The condition that the rows `own` and `other` agree in these columns.

@@ -62,7 +62,13 @@ impl Connector for Kafka {
                 options.iter().map(|(option, value)| format!(", {option} {}", literal(value))).collect();
             let statement =
                 format!("ATTACH {} AS {} (TYPE kafka{options})", literal(&servers), quoted_if_needed(&name));
-            System { home, name, statement, remains: "its topics stay, and its tables keep their rows" }
+            System {
+                home,
+                name,
+                statement,
+                remains: "its topics stay, and its tables keep their rows",
+                can_be_written: true,
+            }
         };
         Ok(catalog.clusters()?.into_iter().map(system).collect())
     }

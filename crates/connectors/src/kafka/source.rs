@@ -7,7 +7,7 @@ use db::DbResult;
 use engine::bind::ObjectName;
 use engine::catalog::outgoing::Destination;
 use engine::catalog::{Catalog, Store};
-use engine::connector::{Remote, RemoteSource, Watcher, Words};
+use engine::connector::{Backlog, Remote, RemoteSource, Watcher, Words};
 use engine::error::Result;
 use engine::transaction::{ReadTransaction, WriteTransaction, Writer};
 
@@ -18,8 +18,13 @@ use super::intake::{backlog, take_in};
 use super::provision::release;
 use super::watcher::TopicWatcher;
 
-pub const WORDS: Words =
-    Words { kind: "kafka", noun: "topic", full_noun: "Kafka topic", capture: "new records read from Kafka" };
+pub const WORDS: Words = Words {
+    kind: "kafka",
+    noun: "topic",
+    full_noun: "Kafka topic",
+    capture: "new records read from Kafka",
+    can_be_altered: true,
+};
 
 #[derive(Debug)]
 pub struct TopicSource {
@@ -54,8 +59,8 @@ impl RemoteSource for TopicSource {
         Some(self.topic.destination())
     }
 
-    fn backlog(&self, tx: &mut ReadTransaction) -> Result<u64> {
-        backlog(tx, &self.topic)
+    fn backlog(&self, tx: &mut ReadTransaction) -> Result<Backlog> {
+        backlog(tx, &self.topic).map(Backlog::of)
     }
 
     fn take_in(&self, tx: &mut Writer) -> Result<()> {

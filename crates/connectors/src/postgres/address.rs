@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use db::{DbError, DbResult};
 use engine::connector::{Server, ServerAddress};
-use openssl::ssl::{SslConnector, SslFiletype, SslMethod, SslVerifyMode};
+use openssl::error::ErrorStack;
+use openssl::ssl::{ConnectConfiguration, Ssl, SslConnector, SslFiletype, SslMethod, SslVerifyMode};
 use percent_encoding::percent_decode_str;
 use postgres::Config;
 use postgres::config::Host;
@@ -14,6 +16,9 @@ use postgres_openssl::MakeTlsConnector;
 use super::client::{Postgres, cause};
 
 const SCHEMES: [&str; 2] = ["postgres", "postgresql"];
+
+pub(super) const WITHHELD: &str = "PGPASSWORD is not sent to a server that only the database names; if it is yours, name it in \
+    PGHOST and PGPORT, and in PGHOSTADDR if the address has a hostaddr";
 
 /// Whose values [`Address::without_password`] takes from the client's own reading.
 const PLACE: [&str; 4] = ["host", "port", "dbname", "user"];
@@ -95,7 +100,7 @@ fn as_keywords(pairs: impl IntoIterator<Item = (String, String)>) -> String {
 }
 
 /// A host or a socket's folder, the numeric address that stands for it, and a port.
-type Endpoint = (Option<String>, Option<std::net::IpAddr>, u16);
+pub(super) type Endpoint = (Option<String>, Option<std::net::IpAddr>, u16);
 
 /// The servers that the user has named in statements. Like `PGPASSWORD`, they belong to the whole process.
 static GIVEN: Mutex<BTreeSet<Endpoint>> = Mutex::new(BTreeSet::new());
@@ -107,7 +112,7 @@ fn host_name(host: &Host) -> String {
     }
 }
 
-fn servers_of(config: &Config) -> Vec<Endpoint> {
+pub(super) fn servers_of(config: &Config) -> Vec<Endpoint> {
     let (hosts, numeric, ports) = (config.get_hosts(), config.get_hostaddrs(), config.get_ports());
     let port = |n: usize| ports.get(n).or(ports.first()).copied().unwrap_or(5432);
     let server = |n: usize| (hosts.get(n).map(host_name), numeric.get(n).copied(), port(n));
@@ -158,8 +163,37 @@ impl Address {
         servers_of(&self.config).iter().all(|server| given.contains(server) || listed.contains(server))
     }
 
+    /// With all that a connection needs, and whether a password was withheld. Without one in the address, `PGPASSWORD`
+    /// gives it, but only to servers that the user has named.
+    pub(super) fn completed(&self) -> (Config, bool) {
+        let mut config = self.config.clone();
+        let password = std::env::var("PGPASSWORD").ok().filter(|_| !self.has_password());
+        let is_withheld = password.is_some() && !self.may_get_password();
+        if let Some(password) = password.filter(|_| !is_withheld) {
+            config.password(password);
+        }
+        // The client starts no TLS without a host's name.
+        for host in self.config.get_hostaddrs().iter().filter(|_| self.config.get_hosts().is_empty()) {
+            config.host(&host.to_string());
+        }
+        if config.get_application_name().is_none() {
+            config.application_name("openivm");
+        }
+        // With several hosts, the next is tried after this time.
+        if config.get_connect_timeout().is_none() {
+            config.connect_timeout(Duration::from_secs(3));
+        }
+        (config, is_withheld)
+    }
+
+    /// For messages.
+    pub(super) fn name(&self) -> String {
+        format!("PostgreSQL at {}", as_keywords(place_of(&self.config)))
+    }
+
     /// As with libpq, the server's certificate is checked only if the mode or a root certificate asks for that.
-    pub(super) fn tls(&self) -> Result<MakeTlsConnector, openssl::error::ErrorStack> {
+    /// Also says whether its name is.
+    fn connector(&self) -> Result<(SslConnector, bool), ErrorStack> {
         let (mode, [root, certificate, key]) = (self.others.get("sslmode"), FILES.map(|name| self.others.get(name)));
         let mut connector = SslConnector::builder(SslMethod::tls_client())?;
         if let Some(root) = root.filter(|root| *root != "system") {
@@ -173,13 +207,36 @@ impl Address {
         }
         postgres_openssl::set_postgresql_alpn(&mut connector)?;
         let checks_name = mode.is_some_and(|mode| mode == "verify-full") || root.is_some_and(|root| root == "system");
-        let mut tls = MakeTlsConnector::new(connector.build());
+        Ok((connector.build(), checks_name))
+    }
+
+    pub(super) fn tls(&self) -> Result<MakeTlsConnector, ErrorStack> {
+        let (connector, checks_name) = self.connector()?;
+        let mut tls = MakeTlsConnector::new(connector);
         tls.set_callback(move |connection, host| {
-            connection.set_verify_hostname(checks_name);
-            connection.set_use_server_name_indication(!host.is_empty());
+            set_name_checks(connection, host, checks_name);
             Ok(())
         });
         Ok(tls)
+    }
+
+    /// The same for one connection of our own.
+    pub(super) fn tls_for(&self, host: &str) -> Result<Ssl, ErrorStack> {
+        let (connector, checks_name) = self.connector()?;
+        let mut connection = connector.configure()?;
+        set_name_checks(&mut connection, host, checks_name);
+        connection.into_ssl(host)
+    }
+}
+
+fn set_name_checks(connection: &mut ConnectConfiguration, host: &str, checks_name: bool) {
+    connection.set_verify_hostname(checks_name);
+    connection.set_use_server_name_indication(!host.is_empty());
+}
+
+impl PartialEq for Address {
+    fn eq(&self, other: &Self) -> bool {
+        (self.without_password(), self.config.get_password()) == (other.without_password(), other.config.get_password())
     }
 }
 

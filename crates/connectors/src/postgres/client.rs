@@ -12,13 +12,10 @@ use engine::connector::{Lease, Server, ServerAddress};
 use postgres::Client;
 use postgres::types::{FromSql, Type};
 
-use super::address::Address;
+use super::address::{Address, WITHHELD};
 use super::lease::claim;
 
 const PATIENCE: Duration = Duration::from_secs(10);
-
-const WITHHELD: &str = "PGPASSWORD is not sent to a server that only the database names; if it is yours, name it in \
-    PGHOST and PGPORT, and in PGHOSTADDR if the address has a hostaddr";
 
 pub(super) fn cause(error: &postgres::Error) -> String {
     match (error.as_db_error(), std::error::Error::source(error)) {
@@ -111,25 +108,8 @@ impl Server for Postgres {
 }
 
 impl Postgres {
-    /// Without a password in the address, `PGPASSWORD` gives it, but only to servers that the user has named.
     pub fn connect(address: &Address) -> DbResult<Self> {
-        let mut config = address.config.clone();
-        let password = std::env::var("PGPASSWORD").ok().filter(|_| !address.has_password());
-        let is_withheld = password.is_some() && !address.may_get_password();
-        if let Some(password) = password.filter(|_| !is_withheld) {
-            config.password(password);
-        }
-        // The client starts no TLS without a host's name.
-        for host in address.config.get_hostaddrs().iter().filter(|_| address.config.get_hosts().is_empty()) {
-            config.host(&host.to_string());
-        }
-        if config.get_application_name().is_none() {
-            config.application_name("openivm");
-        }
-        // With several hosts, the next is tried after this time.
-        if config.get_connect_timeout().is_none() {
-            config.connect_timeout(PATIENCE / 3);
-        }
+        let (config, is_withheld) = address.completed();
         let tls = address
             .tls()
             .map_err(|error| DbError::other(format!("{}: cannot set up TLS: {error}", address.without_password())))?;

@@ -1,7 +1,8 @@
-//! PostgreSQL, as the place of a registry or of a view's published rows.
+//! PostgreSQL, as the place of a registry or of a view's published rows, and as a source.
 
 mod address;
 mod client;
+mod follow;
 mod lease;
 mod sending;
 mod sink;
@@ -15,6 +16,7 @@ use engine::connector::{Connector, ServerAddress};
 use engine::sink::Sink;
 
 use self::address::Address;
+pub use self::follow::Follow;
 use self::sink::PublishedTable;
 
 #[derive(Debug)]

@@ -15,5 +15,5 @@ pub use hooks::{hooks_written, write_hooks};
 pub use objects::apply_object;
 pub use rehearsal::{passed_over, rehearsed, start_rehearsal};
 pub use replace::{define, replace_by_refresh};
-pub use tables::{apply_table, change_schema_as_given, define_table};
+pub use tables::{apply_table, change_schema_as_given, change_schema_unprotected, define_table};
 pub use views::{Difference, apply_view, catch_up_named, difference, finish_applying};

@@ -179,3 +179,11 @@ pub fn change_schema_as_given(tx: &mut Writer, sql: &str) -> Result<()> {
         _ => Err(Error::new(format!("apply mode cannot run {}", excerpt(sql)))),
     }
 }
+
+/// The same as another client would: the views that it concerns are built again, or are broken.
+pub fn change_schema_unprotected(tx: &mut Writer, sql: &str) -> Result<()> {
+    tx.client.is_unprotected = true;
+    let result = change_schema_as_given(tx, sql);
+    tx.client.is_unprotected = false;
+    result
+}

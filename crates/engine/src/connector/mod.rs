@@ -6,7 +6,7 @@ mod server;
 
 pub use placement::{move_registry, place_registry_of_first_view, reread_registries, under_lease};
 pub use remote::{
-    Backlogs, Remote, RemoteSource, Watcher, Words, backlogs, releasing_sources, remote_source_written_by,
+    Backlog, Backlogs, Remote, RemoteSource, Watcher, Words, backlogs, releasing_sources, remote_source_written_by,
     remote_sources_named,
 };
 pub use server::{Lease, Server, ServerAddress, parse_address};
@@ -20,7 +20,7 @@ use crate::bind::ObjectName;
 use crate::catalog::{Catalog, View};
 use crate::error::Result;
 use crate::sink::Sink;
-use crate::transaction::{Action, Writer};
+use crate::transaction::{Action, Caller, ReadTransaction, WriteTransaction, Writer};
 
 pub type Connectors = &'static [&'static dyn Connector];
 
@@ -32,6 +32,8 @@ pub struct System {
     pub statement: String,
     /// What is left once it is detached, in a few words.
     pub remains: &'static str,
+    /// Whether a view in its schema writes to it.
+    pub can_be_written: bool,
 }
 
 pub trait Connector: Sync + std::fmt::Debug {
@@ -45,6 +47,26 @@ pub trait Connector: Sync + std::fmt::Debug {
     /// Runs a `CREATE`, if it is of a table in one of its systems.
     fn create(&self, _: &mut Writer, _sql: &str, _: &CreateObject) -> Result<Option<Vec<Action>>> {
         Ok(None)
+    }
+
+    /// Due before a statement is bound, since that may name tables which it has yet to make.
+    fn before_naming(&self, _: &mut Caller, _sql: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// What the scheduler takes in at the start of each round, whether or not a view waits for it.
+    fn kept_up(&self, _: &mut ReadTransaction) -> Result<Vec<Remote>> {
+        Ok(Vec::new())
+    }
+
+    /// Removes what it keeps in other systems for the database `home`.
+    fn before_eject(&self, _: &mut Writer, _home: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// Has a backup let go of what belongs to its original, and gives what the user should know of that.
+    fn part_backup(&self, _copy: &mut WriteTransaction) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
 
     fn systems(&self, _: &Catalog) -> DbResult<Vec<System>> {
@@ -99,4 +121,15 @@ pub fn offer(
     run: impl Fn(&dyn Connector, &mut Writer) -> Result<Option<Vec<Action>>>,
 ) -> Result<Option<Vec<Action>>> {
     tx.database.connectors.iter().find_map(|connector| run(*connector, tx).transpose()).transpose()
+}
+
+/// See [`Connector::before_naming`].
+pub fn before_naming(tx: &mut Caller, sql: &str) -> Result<()> {
+    tx.database.connectors.iter().try_for_each(|connector| connector.before_naming(tx, sql))
+}
+
+/// See [`Connector::kept_up`].
+pub fn kept_up(tx: &mut ReadTransaction) -> Result<Vec<Remote>> {
+    let each = tx.database.connectors.iter().map(|connector| connector.kept_up(tx));
+    Ok(each.collect::<Result<Vec<_>>>()?.concat())
 }

@@ -8,14 +8,35 @@ use db::{DbResult, ErrorClass};
 
 use crate::bind::ObjectName;
 use crate::catalog::outgoing::Destination;
-use crate::catalog::{Catalog, Store};
+use crate::catalog::{Catalog, Store, Time};
 use crate::error::{Error, Result};
 use crate::transaction::{ReadTransaction, WriteTransaction, Writer};
 
 pub type Remote = Arc<dyn RemoteSource>;
 
-/// For some remote sources, how many changes their tables are behind, or why that is not known.
-pub type Backlogs = Vec<(Remote, Result<u64>)>;
+/// For some remote sources, how far their tables are behind, or why that is not known.
+pub type Backlogs = Vec<(Remote, Result<Backlog>)>;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Backlog {
+    pub changes: u64,
+    /// When the oldest of them was made, if that is known.
+    pub since: Option<Time>,
+    /// What the other system keeps of its log only for us.
+    pub held_bytes: Option<u64>,
+}
+
+impl Backlog {
+    pub fn of(changes: u64) -> Self {
+        Self { changes, since: None, held_bytes: None }
+    }
+
+    /// In seconds.
+    pub fn lag(&self) -> Option<f64> {
+        let since = self.since.map(|since| (chrono::Utc::now() - since).as_seconds_f64().max(0.0));
+        since.or((self.changes == 0).then_some(0.0))
+    }
+}
 
 /// What messages call a kind of remote source.
 pub struct Words {
@@ -26,6 +47,8 @@ pub struct Words {
     pub full_noun: &'static str,
     /// How its changes are found.
     pub capture: &'static str,
+    /// Whether the columns of its table are the user's to change.
+    pub can_be_altered: bool,
 }
 
 pub trait RemoteSource: Any + Send + Sync + std::fmt::Debug {
@@ -36,17 +59,32 @@ pub trait RemoteSource: Any + Send + Sync + std::fmt::Debug {
     /// That of its table, or of the view that alone writes it.
     fn name(&self) -> &ObjectName;
 
+    /// For messages.
+    fn title(&self) -> String {
+        self.name().to_string()
+    }
+
     /// Without a table it is never read.
     fn has_table(&self) -> bool;
 
     /// Where the rows go that are written to it.
     fn destination(&self) -> Option<Destination>;
 
-    /// Asks its system how many changes its table is behind. It writes nothing.
-    fn backlog(&self, tx: &mut ReadTransaction) -> Result<u64>;
+    /// Asks its system how far its table is behind. It writes nothing.
+    fn backlog(&self, tx: &mut ReadTransaction) -> Result<Backlog>;
 
     /// Brings its table up to date, by ordinary writes.
     fn take_in(&self, tx: &mut Writer) -> Result<()>;
+
+    /// Whether taking in either takes in both.
+    fn is_taken_in_with(&self, other: &dyn RemoteSource) -> bool {
+        self.home() == other.home() && self.name().is(other.name())
+    }
+
+    /// Fails if its table was left out of the last intake.
+    fn check(&self, _: &mut ReadTransaction) -> Result<()> {
+        Ok(())
+    }
 
     /// Runs the user's write to its table, and gives the number of rows.
     fn write(&self, tx: &mut Writer, sql: &str, write: &Write) -> Result<u64>;
@@ -108,7 +146,7 @@ pub fn remote_source_written_by(tx: &mut ReadTransaction, write: &Write) -> Resu
 pub fn backlogs(tx: &mut ReadTransaction, sources: Vec<Remote>) -> Result<Backlogs> {
     let mut found = Backlogs::new();
     for source in sources {
-        let has_answer = |(other, answer): &&(Remote, Result<u64>)| {
+        let has_answer = |(other, answer): &&(Remote, Result<Backlog>)| {
             let is_down = answer.as_ref().is_err_and(|error| error.class() == ErrorClass::Io);
             other.is(&*source) || (is_down && other.name().schema == source.name().schema)
         };
@@ -132,8 +170,16 @@ pub fn releasing_sources<'s, T>(
         let is_named = source.has_table() && [name, schema].iter().any(|own| names.contains(&own.to_ascii_lowercase()));
         named.extend((is_named && tx.exists(source.home(), source.name())?).then_some(source));
     }
-    if named.is_empty() {
+    if named.is_empty() || tx.client.is_unprotected {
         return work(tx);
+    }
+    let is_fixed = |source: &&Remote| {
+        !source.words().can_be_altered && mentioned_names(sql).contains(&source.name().name.to_ascii_lowercase())
+    };
+    if let Some(source) =
+        named.iter().find(is_fixed).filter(|_| tokens(sql).next().is_some_and(|first| first.is("alter")))
+    {
+        return Err(Error::new(format!("{} is a {}, and cannot be altered", source.name(), source.words().full_noun)));
     }
     tx.atomically(|tx| {
         let value = work(tx)?;

@@ -9,7 +9,7 @@ use crate::catalog::{Id, View};
 use crate::database::Shared;
 use crate::transaction::{Caller, locked};
 
-pub trait ServerAddress: Send + Sync {
+pub trait ServerAddress: std::any::Any + Send + Sync {
     /// Fit to be stored and shown. [`parse_address`] reads it.
     fn without_password(&self) -> String;
 

@@ -3,7 +3,7 @@
 use super::status::{Status, status_given};
 use crate::bind::ObjectName;
 use crate::catalog::{Trigger, View};
-use crate::connector::{Backlogs, backlogs};
+use crate::connector::{Backlog, Backlogs, backlogs};
 use crate::error::Result;
 use crate::transaction::ReadTransaction;
 use crate::view::{Freshness, in_order};
@@ -51,8 +51,8 @@ fn health_of_view(tx: &mut ReadTransaction, view: &View, status: &Status) -> Res
     })
 }
 
-fn health_of_remote(answer: &Result<u64>) -> Health {
-    match answer {
+fn health_of_remote(answer: &Result<Backlog>) -> Health {
+    match answer.as_ref().map(|backlog| backlog.changes) {
         Ok(0) => Health::Ready("read to its end".to_owned()),
         Ok(unread) => Health::Ready(format!("{unread} unread")),
         Err(error) => Health::Failed(error.to_string()),

@@ -44,6 +44,7 @@ pub fn explain_views(tx: &mut Caller, names: &[String], with_sql: bool) -> Resul
 /// Of the view that a query would be. An error's position is one in `query`.
 pub fn explain_query(tx: &mut Caller, query: &str, with_sql: bool) -> Result<Explanation> {
     let query = query.trim_end().trim_end_matches(';');
+    crate::connector::before_naming(tx, query)?;
     let (name, options) = (Name(vec!["query".into()]), Vec::new());
     let create = CreateView {
         name,

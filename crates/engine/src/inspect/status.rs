@@ -44,6 +44,17 @@ pub struct Status {
     /// Whether it is broken, or behind because its last refresh failed.
     pub has_failed: bool,
     pub undelivered: Vec<Undelivered>,
+    /// For those of its sources that are read from another system's log.
+    pub logs: Vec<SourceLog>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SourceLog {
+    pub source: String,
+    /// The age of the oldest change that its table lacks, if that is known.
+    pub lag_seconds: Option<f64>,
+    /// What that system keeps of its log only for us.
+    pub held_bytes: u64,
 }
 
 /// What another system has not had yet of a view's committed changes.
@@ -144,13 +155,13 @@ pub(super) fn status_given(tx: &mut ReadTransaction, views: Vec<Arc<View>>, back
     let all = cascading(tx, views.clone(), Cascade::Upstream)?;
     tx.client.backlogs = backlogs;
     let freshness = with_attachments(tx, &all, |tx| freshness(tx, &views));
-    tx.client.backlogs.clear();
+    let backlogs = std::mem::take(&mut tx.client.backlogs);
     let mut latest = HashMap::new();
     for home in views.iter().map(|view| &view.home).collect::<BTreeSet<&String>>() {
         latest.extend(tx.store()?.latest_refreshes(home)?.into_iter().map(|(key, own)| ((home.clone(), key), own)));
     }
     let each = views.iter().zip(freshness?).zip(sizes(tx, &views)?);
-    each.map(|((view, freshness), sizes)| status_of(tx, view, freshness, sizes, &latest)).collect()
+    each.map(|((view, freshness), sizes)| status_of(tx, view, freshness, sizes, (&latest, &backlogs))).collect()
 }
 
 /// The rows that each view shows, and those of all its state; `None` where some of that is missing.
@@ -189,7 +200,7 @@ fn status_of(
     view: &View,
     (freshness, pending): (Freshness, u64),
     sizes: Option<[u64; 2]>,
-    latest: &HashMap<Id, Latest>,
+    (latest, backlogs): (&HashMap<Id, Latest>, &Backlogs),
 ) -> Result<Status> {
     let Latest { time: last_refresh, millis, error, failures } = latest.get(&view.id()).cloned().unwrap_or_default();
     let last_error = error.clone();
@@ -213,7 +224,16 @@ fn status_of(
     }
     let tables = tx.catalog()?.followed_by(&view.id());
     let scans = tables.iter().filter_map(|table| last_scan(tx, table, latest).transpose()).collect::<Result<_>>()?;
+    let mut logs = Vec::new();
+    for name in view.remote_names() {
+        if let Some((_, Ok(backlog))) = backlogs.iter().find(|(own, _)| own.home() == view.home && own.name().is(name))
+        {
+            let (source, lag_seconds) = (tx.display_object(&view.home, name), backlog.lag());
+            logs.extend(backlog.held_bytes.map(|held_bytes| SourceLog { source, lag_seconds, held_bytes }));
+        }
+    }
     Ok(Status {
+        logs,
         scans,
         has_failed,
         last_success: last_refresh.map(|time| (time.timestamp_micros(), millis)),

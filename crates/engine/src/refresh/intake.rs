@@ -12,7 +12,7 @@ pub fn take_in_for(tx: &mut Writer, view: &View) -> Result<()> {
     }
     sink::of(tx.catalog()?, view).iter().try_for_each(|sink| sink.before_refresh(tx, view))?;
     for source in tx.catalog()?.remote_sources_of(view)? {
-        match tx.client.taken_in.iter().flatten().find(|(known, _)| known.is(&*source)) {
+        match tx.client.taken_in.iter().flatten().find(|(known, _)| known.is_taken_in_with(&*source)) {
             Some((_, outcome)) => outcome.clone()?,
             None => {
                 let outcome = source.take_in(tx);
@@ -20,6 +20,7 @@ pub fn take_in_for(tx: &mut Writer, view: &View) -> Result<()> {
                 outcome?
             }
         }
+        source.check(tx)?;
     }
     Ok(())
 }

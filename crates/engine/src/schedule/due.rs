@@ -10,7 +10,7 @@ use super::behind::refreshed_on;
 use super::on_change::{changed_views, files_to_watch, refresh_changed};
 use super::on_commit::refresh_outdated;
 use super::put_off::{LOOK_EVERY, has_put_off_work, use_pause};
-use super::remote::{remote_sources_to_watch, take_in_for_triggers};
+use super::remote::{keep_up, remote_sources_to_watch, take_in_for_triggers};
 use super::triggers::{JobRun, due, run_triggers};
 use crate::catalog::{View, now};
 use crate::connector::{Remote, reread_registries, under_lease};
@@ -119,6 +119,7 @@ pub fn run_due(tx: &mut Caller, report: &mut dyn FnMut(Event)) -> Result<()> {
     tx.client.is_scheduling = true;
     let result = tx.exclusively(|tx| {
         reread_registries(tx)?;
+        keep_up(tx)?;
         refresh_changed(tx, &mut |attempt| report(Event::Refresh(attempt)))?;
         let views = tx.catalog()?.views.clone();
         for view in in_order(tx.catalog()?, views) {

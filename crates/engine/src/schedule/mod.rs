@@ -23,7 +23,7 @@ pub use on_commit::{
     Reads, before_reading, before_transaction, changing, refresh_after_commit, refresh_before_commit, refresh_outdated,
 };
 pub use put_off::{do_what_was_put_off, make_way_for, save_progress};
-pub use remote::before_reading_remote;
+pub use remote::{before_beginning_remote, before_reading_remote};
 pub use scheduler::{Host, Seen, keep_running};
 pub use statements::{control_trigger, fire_triggers_on, reschedule};
 pub use triggers::{JobRun, follow_up, writing};

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
+use compiler::syntax::tokens;
 use db::ErrorClass;
 
 use super::on_change::followed;
 use super::triggers::writing;
-use crate::connector::{Remote, Watcher, remote_sources_named};
+use crate::connector::{Remote, Watcher, kept_up, remote_sources_named};
 use crate::error::{ErrorKind, Result};
 use crate::transaction::{Caller, ReadTransaction, Writer};
 
@@ -16,9 +17,26 @@ pub fn before_reading_remote(tx: &mut Caller, sql: &str) -> Result<()> {
     if tx.in_transaction() {
         return Ok(());
     }
-    for source in tx.reading(|tx| if tx.catalog().is_ok() { remote_sources_named(tx, sql) } else { Ok(Vec::new()) })? {
-        let (name, noun) = (source.name(), source.words().noun);
-        let taken = tx.reading(|tx| source.backlog(tx)).and_then(|unread| match unread {
+    let sources = tx.reading(|tx| if tx.catalog().is_ok() { remote_sources_named(tx, sql) } else { Ok(Vec::new()) })?;
+    take_in_if_behind(tx, &sources)?;
+    sources.iter().try_for_each(|source| tx.looking(|tx| source.check(tx)))
+}
+
+/// A transaction is to see what other systems had committed when it began. A server keeps up by itself, and its
+/// PostgreSQL clients, and all who only read, begin too many to wait for that.
+pub fn before_beginning_remote(tx: &mut Caller, sql: &str) -> Result<()> {
+    let is_of_server = tx.database.confinement.get().is_some() && tx.client.visitor.is_none();
+    if tx.in_transaction() || is_of_server || tokens(sql).any(|token| token.is("only")) {
+        return Ok(());
+    }
+    let sources = tx.looking(|tx| if tx.catalog().is_ok() { kept_up(tx) } else { Ok(Vec::new()) })?;
+    take_in_if_behind(tx, &sources)
+}
+
+fn take_in_if_behind(tx: &mut Caller, sources: &[Remote]) -> Result<()> {
+    for source in sources {
+        let (name, noun) = (source.title(), source.words().noun);
+        let taken = tx.reading(|tx| source.backlog(tx)).and_then(|backlog| match backlog.changes {
             0 => Ok(()),
             _ if tx.database.is_read_only() => {
                 tx.warn(format!("{name} lacks the {noun}'s newest records, because the database is open read-only"));
@@ -51,10 +69,18 @@ fn sources_with_triggers(tx: &mut ReadTransaction) -> Result<Vec<Remote>> {
 }
 
 pub fn take_in_for_triggers(tx: &mut Writer) -> Result<()> {
-    for source in sources_with_triggers(tx)? {
+    sources_with_triggers(tx).and_then(|sources| take_in_or_warn(tx, &sources, " for its triggers"))
+}
+
+pub fn keep_up(tx: &mut Writer) -> Result<()> {
+    kept_up(tx).and_then(|sources| take_in_or_warn(tx, &sources, ""))
+}
+
+fn take_in_or_warn(tx: &mut Writer, sources: &[Remote], purpose: &str) -> Result<()> {
+    for source in sources {
         match source.take_in(tx) {
             Err(error) if error.kind() == ErrorKind::Failed => {
-                tx.warn(format!("cannot read {} for its triggers: {error}", source.name()))
+                tx.warn(format!("cannot read {}{purpose}: {error}", source.title()))
             }
             taken => taken?,
         }
@@ -62,9 +88,9 @@ pub fn take_in_for_triggers(tx: &mut Writer) -> Result<()> {
     Ok(())
 }
 
-/// Those that triggers and views on change wait for.
+/// Those that triggers and views on change wait for, and those that are always kept up with.
 pub fn remote_sources_to_watch(tx: &mut ReadTransaction) -> Result<Vec<Remote>> {
-    let mut sources = sources_with_triggers(tx)?;
+    let mut sources = [kept_up(tx)?, sources_with_triggers(tx)?].concat();
     for view in followed(tx)? {
         add_new(&mut sources, tx.catalog()?.remote_sources_of(&view)?);
     }

@@ -5,8 +5,9 @@ use compiler::syntax::{SchemaChange, Statement, Target, tokens};
 use crate::apply::catch_up_named;
 use crate::bind::computes_names;
 use crate::catalog::View;
+use crate::connector::before_naming;
 use crate::error::Result;
-use crate::schedule::{Reads, before_reading, before_reading_remote, before_transaction};
+use crate::schedule::{Reads, before_beginning_remote, before_reading, before_reading_remote, before_transaction};
 use crate::settings;
 use crate::transaction::{Caller, ReadTransaction};
 use crate::view::warn_of_stale_views;
@@ -40,7 +41,17 @@ fn warn_if_asked(tx: &mut Caller, sql: &str, statement: &Statement) -> Result<()
 
 /// Has the tables of the remote sources that the statement may read take in their new rows.
 fn take_in_remote_for(tx: &mut Caller, sql: &str, statement: &Statement) -> Result<()> {
+    match statement {
+        Statement::Read | Statement::Write(_) | Statement::Prepare { .. } | Statement::Pipeline(_) => {
+            before_naming(tx, sql)?
+        }
+        Statement::Schema(SchemaChange { subject_end: Some(start), .. }) => before_naming(tx, &sql[*start..])?,
+        Statement::CreateView(create) => before_naming(tx, &sql[create.query.clone()])?,
+        Statement::Report { .. } if tokens(sql).any(|token| token.is("create")) => before_naming(tx, sql)?,
+        _ => {}
+    }
     let read = match statement {
+        Statement::Begin => return before_beginning_remote(tx, sql),
         Statement::Read
             if tokens(sql).next().is_some_and(|first| first.is_any(&["describe", "desc", "show", "explain"])) =>
         {

@@ -3,8 +3,8 @@
 use super::table::TableSource;
 use super::{Changes, Pending, Source, Tracker};
 use crate::bind::ObjectName;
-use crate::catalog::{Catalog, Reading};
-use crate::connector::Words;
+use crate::catalog::{Catalog, Reading, Time};
+use crate::connector::{Backlog, Words};
 use crate::error::Result;
 
 pub struct RemoteTable<'a>(pub(super) TableSource<'a>);
@@ -12,6 +12,13 @@ pub struct RemoteTable<'a>(pub(super) TableSource<'a>);
 impl RemoteTable<'_> {
     fn words(&self, catalog: &Catalog) -> Option<&'static Words> {
         Some(catalog.remote_source(&self.0.view.home, &self.0.used.name).ok()??.words())
+    }
+
+    /// `None` unless its system was asked.
+    fn backlog(&self, tracker: &Tracker<Reading>) -> Result<Option<Result<Backlog>>> {
+        let own = tracker.store.remote_source(&self.0.view.home, &self.0.used.name)?;
+        let found = tracker.backlogs.iter().find(|(other, _)| own.as_ref().is_some_and(|own| own.is(&**other)));
+        Ok(found.map(|(_, backlog)| backlog.clone()))
     }
 }
 
@@ -29,13 +36,17 @@ impl Source for RemoteTable<'_> {
     }
 
     fn pending(&self, tracker: &mut Tracker<Reading>) -> Result<Pending> {
-        let (taken, TableSource { view, used }) = (self.0.pending(tracker)?, &self.0);
-        let own = tracker.store.remote_source(&view.home, &used.name)?;
-        Ok(match tracker.backlogs.iter().find(|(other, _)| own.as_ref().is_some_and(|own| own.is(&**other))) {
-            Some((_, Ok(unread))) => Pending { changes: taken.changes + unread, ..taken },
-            Some((_, Err(error))) => Pending { reason: Some(error.to_string()), ..taken },
+        let taken = self.0.pending(tracker)?;
+        Ok(match self.backlog(tracker)? {
+            Some(Ok(backlog)) => Pending { changes: taken.changes + backlog.changes, ..taken },
+            Some(Err(error)) => Pending { reason: Some(error.to_string()), ..taken },
             None => taken,
         })
+    }
+
+    fn behind_since(&self, tracker: &mut Tracker<Reading>) -> Result<Option<Time>> {
+        let is_applied = matches!(self.0.pending(tracker)?, Pending { changes: 0, reason: None, age: None });
+        Ok(self.backlog(tracker)?.and_then(|backlog| backlog.ok()?.since).filter(|_| is_applied))
     }
 
     fn is_known_idle(&self, tracker: &Tracker<Reading>) -> bool {

@@ -27,6 +27,9 @@ pub fn eject(tx: &mut Caller, names: &[String], is_dry_run: bool) -> Result<Vec<
             refresh_for_last_time(tx, &views)?;
         }
         let actions = what_goes(tx, &views, names.is_empty().then_some(&home), is_dry_run)?;
+        if !is_dry_run && names.is_empty() {
+            tx.database.connectors.iter().try_for_each(|connector| connector.before_eject(tx, &home))?;
+        }
         if !is_dry_run {
             tx.atomically(|tx| {
                 views.iter().rev().try_for_each(|view| {

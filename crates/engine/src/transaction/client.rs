@@ -47,6 +47,8 @@ pub struct Client {
     pub outdated: BTreeSet<Id>,
     /// The views that the refresh under way is going to reach, which take the changes of their sources from memory.
     pub coming: Vec<Id>,
+    /// Whether the schema statement under way is made as another client would, whatever becomes of the views.
+    pub is_unprotected: bool,
     pub applying: Applying,
     /// Set if it works for a program that reached the server by its local socket.
     pub visitor: Option<Visitor>,

@@ -131,7 +131,13 @@ fn writes_remote(tx: &mut ReadTransaction, name: &Name, sink: Option<&str>) -> R
         Some(sink) => tx.exists(&home, &sink)? && tx.catalog()?.remote_source(&home, &sink)?.is_none(),
         None => false,
     };
-    Ok(!is_plain && systems.iter().any(|system| system.home == home && system.name.eq_ignore_ascii_case(&schema)))
+    match systems.iter().find(|system| system.home == home && system.name.eq_ignore_ascii_case(&schema)) {
+        Some(system) if !system.can_be_written => {
+            Err(Error::new(format!("the schema {schema} has only the tables that it follows"))
+                .with_hint("create the view in another schema; the option publish sends its rows to PostgreSQL"))
+        }
+        system => Ok(!is_plain && system.is_some()),
+    }
 }
 
 fn published_table(tx: &Caller, create: &CreateView, server: Option<String>) -> Result<Option<(String, Vec<String>)>> {

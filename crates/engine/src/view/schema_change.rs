@@ -233,7 +233,7 @@ fn change_beneath<'s>(
     let has_triggers = |table: &TrackedTable| {
         table.capture == CaptureKind::Triggers && mentioned.contains(&table.name.name.to_ascii_lowercase())
     };
-    let protects = settings::PROTECT_VIEWS.get(tx.link())?;
+    let protects = settings::PROTECT_VIEWS.get(tx.link())? && !tx.client.is_unprotected;
     let follows = protects || tx.catalog()?.tables.iter().any(has_triggers);
     // A view that is broken already must not block the statement that would mend it.
     let mut working = Vec::new();
