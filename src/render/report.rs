@@ -328,7 +328,7 @@ impl Output {
                 let lag = log.lag_seconds.map(|lag| format!(", lag {}", duration(Duration::from_secs_f64(lag))));
                 format!("{}, its slot holds {:.1} MB of log", lag.unwrap_or_default(), log.held_bytes as f64 / 1e6)
             });
-            format!("{name} ({}{})", capture.unwrap_or("not captured"), scan.or(log).unwrap_or_default())
+            format!("{name} ({}{})", capture.unwrap_or("not captured"), log.or(scan).unwrap_or_default())
         };
         let sources: Vec<String> = tree::tables(views).iter().map(source).collect();
         lines.extend(

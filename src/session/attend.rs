@@ -8,7 +8,8 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use compiler::syntax::{Cursor as Words, Statement, route};
+use compiler::sql::literal;
+use compiler::syntax::{Cursor as Words, PathPlace, PathUse, Statement, paths_in, route};
 use db::{Cursor, ErrorClass, FindFrame, Value};
 use duckdb::arrow::array::RecordBatchIterator;
 use engine::error::{Error, Notice, Result};
@@ -61,7 +62,7 @@ pub fn attend(visit: Visit) {
     converse(visit).ok();
 }
 
-fn converse(visit: Visit) -> io::Result<()> {
+fn converse(mut visit: Visit) -> io::Result<()> {
     let (stopping_for, mut inbox, stream) = (visit.stopping_for, Inbox::of(&visit.stream)?, visit.stream.try_clone()?);
     let past = |time: Duration| stopping_for().is_some_and(|stopping| stopping >= time);
     let end_if = |is_over: bool| if is_over { Err(io::Error::other("the server is stopping")) } else { Ok(()) };
@@ -70,7 +71,9 @@ fn converse(visit: Visit) -> io::Result<()> {
         return Ok(());
     }
     let (folder, allowed_folders) = (visit.folder.clone(), visit.allowed_folders.to_vec());
-    send(&stream, &Welcome { folder, allowed_folders, working_folder: std::env::current_dir().unwrap_or_default() })?;
+    let (working_folder, readers) =
+        (std::env::current_dir().unwrap_or_default(), visit.session.caller().file_readers());
+    send(&stream, &Welcome { folder, allowed_folders, working_folder, readers })?;
     let ((pass_on, requests), interrupter) = (channel(), visit.session.interrupter());
     let mut attendant = Attendant {
         cursor: None,
@@ -245,14 +248,15 @@ impl Attendant<'_> {
             self.visit.session.notices().push(Notice::Note(note));
             return Ok(Ran::Other(Box::new(Outcome::Done)));
         }
-        let mut sql = sql;
+        let for_session = for_session(sql);
+        let mut sql = for_session.as_deref().unwrap_or(sql);
         if self.visit.rights == Rights::Read {
             // DuckDB then also refuses what a query can write, such as a sequence's next value.
             const BEGIN: &str = "BEGIN TRANSACTION READ ONLY";
             match route(sql)? {
                 Statement::Begin => sql = BEGIN,
                 Statement::Commit | Statement::Rollback => {}
-                _ if may_write(sql) => self.require(Rights::Write)?,
+                _ if may_write(sql) && !self.only_writes_own_files(sql) => self.require(Rights::Write)?,
                 Statement::Environment { .. } | Statement::Set { .. } if !sql.contains('(') => {}
                 _ if self.visit.session.status() != TransactionStatus::None => {}
                 _ => self.visit.session.run(BEGIN).map(drop).map(|()| self.is_in_own_transaction = true)?,
@@ -276,6 +280,15 @@ impl Attendant<'_> {
             Ok(cursor) => self.rows(cursor).map(Ran::Rows),
             Err(ran) => self.end_statement().map(|()| ran),
         }
+    }
+
+    fn only_writes_own_files(&self, sql: &str) -> bool {
+        let own = literal(&format!("{}/", self.visit.folder.display()));
+        let targets: Vec<_> = paths_in(sql, &[]).into_iter().filter(|place| place.usage == PathUse::Write).collect();
+        let is_own = |place: &PathPlace| sql[place.range.clone()].starts_with(&own[..own.len() - 1]);
+        ["copy", "export"].iter().any(|word| Words::new(sql).sees(word))
+            && !targets.is_empty()
+            && targets.iter().all(is_own)
     }
 
     fn rows(&mut self, cursor: Cursor) -> Result<Rows> {
@@ -315,6 +328,17 @@ fn servers_setting(sql: &str) -> Option<String> {
     let mut words = Words::new(sql);
     ["set global", "set session", "set", "reset", "pragma"].iter().any(|start| words.eat(start)).then_some(())?;
     words.identifier().filter(|name| SERVERS_SETTINGS.iter().any(|own| own.eq_ignore_ascii_case(name)))
+}
+
+/// A statement that changes a setting, for the session alone. On the file, no setting would outlast the program.
+fn for_session(sql: &str) -> Option<String> {
+    let mut words = Words::new(sql);
+    let verb = ["set", "reset", "pragma"].into_iter().find(|verb| words.eat(verb))?;
+    let is_global = words.eat("global");
+    let (start, name) = (words.offset(), words.identifier()?.to_ascii_lowercase());
+    let is_scoped = ["session", "local", "variable", "time", "schema", "search_path"].contains(&name.as_str());
+    let is_own = is_scoped || (name.starts_with("openivm_") && !is_global) || (verb == "pragma" && !words.sees("="));
+    (!is_own).then(|| format!("{} SESSION {}", if verb == "reset" { "RESET" } else { "SET" }, &sql[start..]))
 }
 
 /// Says why DuckDB refuses through the server what it would do on the file.

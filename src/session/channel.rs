@@ -51,6 +51,8 @@ pub struct Welcome {
     pub folder: PathBuf,
     pub allowed_folders: Vec<PathBuf>,
     pub working_folder: PathBuf,
+    /// The table functions whose first argument names files.
+    pub readers: Vec<String>,
 }
 
 /// Each but the last two is answered by [`Response::Done`].

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use compiler::sql::literal;
+use compiler::syntax::Cursor;
 use db::{ArrowResults, Connection, DbError, ErrorClass, FindFrame, Instance, KeptAlive, Results, Value};
 use engine::database::served_at;
 use engine::error::{Error, Notice, Result};
@@ -29,6 +30,8 @@ pub struct Served {
     pub(super) state: State,
     pub(super) frames: Option<FindFrame>,
     pub(super) server: Welcome,
+    /// On the file itself, this program would have its own zone.
+    set_own_zone: String,
     line: Arc<Mutex<Line>>,
 }
 
@@ -121,12 +124,12 @@ impl Served {
             connection,
             state: State::default(),
             frames: None,
+            set_own_zone: String::new(),
             server: welcome,
             line: Arc::new(Mutex::new(line)),
         };
-        // On the file itself, this program would have its own zone.
-        let zone = format!("SET SESSION TimeZone = {}", literal(&own.connection.setting("TimeZone")?));
-        own.run(&zone, None)?;
+        own.set_own_zone = format!("SET SESSION TimeZone = {}", literal(&own.connection.setting("TimeZone")?));
+        own.run(&own.set_own_zone.clone(), None)?;
         Ok(own)
     }
 
@@ -167,9 +170,13 @@ impl Served {
         }
     }
 
-    fn start(&mut self, sql: &str, parameters: Option<&[Value]>) -> Result<Ran> {
+    pub(super) fn start(&mut self, sql: &str, parameters: Option<&[Value]>) -> Result<Ran> {
         self.connection.forget_interrupt();
         self.state.notices.retain(|_| parameters.is_none());
+        let resets_zone = ["reset timezone", "reset session timezone", "reset global timezone", "reset time zone"];
+        let own_zone = (sql.len() < 200 && resets_zone.iter().any(|words| Cursor::new(sql).sees(words)))
+            .then(|| self.set_own_zone.clone());
+        let sql = own_zone.as_deref().unwrap_or(sql);
         self.with_own_files(sql, parameters, |own, sql, parameters, is_whole| {
             own.ask(&Request::Run { sql, parameters, has_frames: own.frames.is_some(), is_whole })
         })

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use crate::support::{Sandbox, free_port, outcome, value};
+use crate::support::{Sandbox, free_port, outcome, session, value};
 
 const NOBODY: u32 = 65534;
 
@@ -21,20 +21,20 @@ impl Server {
         }
         server.program(
             "initdb",
-            &["-D", "data", "-U", "worker", "-A", "scram-sha-256", "--pwfile=password", "--no-sync"],
+            &["-D", "data", "-E", "UTF8", "-U", "worker", "-A", "scram-sha-256", "--pwfile=password", "--no-sync"],
         );
         server.start();
         server
     }
 
-    fn program(&self, name: &str, arguments: &[&str]) -> bool {
+    pub fn program(&self, name: &str, arguments: &[&str]) -> bool {
         let mut command = Command::new(format!("{}/{name}", std::env::var("OPENIVM_TEST_POSTGRES").unwrap()));
         command.uid(self.0.path().metadata().unwrap().uid()).current_dir(self.0.path());
         command.args(arguments).stdout(Stdio::null()).status().unwrap().success()
     }
 
     pub fn start(&self) {
-        let options = format!("-c listen_addresses= -c fsync=off -k {}", self.0.path().display());
+        let options = format!("-c listen_addresses= -c fsync=off -c wal_level=logical -k {}", self.0.path().display());
         assert!(self.program("pg_ctl", &["start", "-D", "data", "-l", "log", "-o", &options]));
     }
 
@@ -231,14 +231,16 @@ fn the_whole_address_counts_and_tls_is_checked_as_its_mode_says() {
     server.client().batch_execute("ALTER DATABASE standby SET default_transaction_read_only = on").unwrap();
     std::fs::write(server.0.path().join("data/pg_hba.conf"), "hostssl all all 127.0.0.1/32 scram-sha-256").unwrap();
     server.stop();
-    let options =
-        format!("-c listen_addresses=127.0.0.1 -c ssl=on -c fsync=off -p {port} -k {}", server.0.path().display());
+    let options = format!(
+        "-c listen_addresses=127.0.0.1 -c ssl=on -c fsync=off -c wal_level=logical -p {port} -k {}",
+        server.0.path().display()
+    );
     assert!(server.program("pg_ctl", &["start", "-D", "data", "-l", "log", "-o", &options]));
     let root = format!("sslrootcert={}/data/server.crt", server.0.path().display());
     let cases = [
         (format!("host=db.invalid sslmode=verify-full {root}"), ""),
         (format!("host=other.invalid sslmode=verify-ca {root}"), ""),
-        ("sslmode=require".to_owned(), ""),
+        ("sslmode=require channel_binding=require".to_owned(), ""),
         (format!("host=other.invalid sslmode=verify-full {root}"), "hostname mismatch"),
         ("host=db.invalid sslmode=verify-full".to_owned(), "certificate verify failed"),
         ("sslmode=disable".to_owned(), "no encryption"),
@@ -248,6 +250,11 @@ fn the_whole_address_counts_and_tls_is_checked_as_its_mode_says() {
         let address = format!("hostaddr=127.0.0.1 port={port} user=worker dbname=postgres {settings}");
         let (_sandbox, is_done, printed) = registry_at(&address, &format!("case_{number}"));
         assert!(is_done == complaint.is_empty() && printed.contains(complaint), "{settings}: {printed}");
+        // Following has a connection of its own making.
+        let attach = format!("ATTACH '{address} password=hunter2' AS app (TYPE postgres_cdc); DETACH app");
+        let printed = session("").execute(&attach).err().map(|error| error.to_string()).unwrap_or_default();
+        let complaint = if settings.contains("standby") { "read-only transaction" } else { complaint };
+        assert!(printed.is_empty() == complaint.is_empty() && printed.contains(complaint), "{settings}: {printed}");
     }
 }
 

@@ -227,7 +227,7 @@ impl Backend<'_> {
             return Ok(sql.into());
         }
         self.park_portals();
-        Ok(match public::as_main(sql, &self.session.database_name()) {
+        Ok(match public::as_main(sql, &self.session.database_name(), self.session.client().has_temporary_objects) {
             Cow::Owned(new) if public::is_free(&mut self.session)? => new.into(),
             _ => sql.into(),
         })

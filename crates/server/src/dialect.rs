@@ -203,7 +203,8 @@ impl Rewriter<'_> {
 
     /// The same for those that are called without brackets.
     fn keyword(&mut self, at: usize, name: &str) -> Option<usize> {
-        if self.outline.tokens[at].kind != TokenKind::Word || self.outline.follows(at, &["as"]) {
+        let is_label = self.outline.sees(at + 1, &[":"]) && !self.outline.sees(at + 2, &[":"]);
+        if self.outline.tokens[at].kind != TokenKind::Word || self.outline.follows(at, &["as"]) || is_label {
             return None;
         }
         match name {

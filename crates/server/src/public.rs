@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use compiler::sql::literal;
+use compiler::sql::{identifier, literal};
 use compiler::syntax::{TokenKind, is_keyword};
 use db::Queryable;
 use engine::session::Session;
@@ -78,8 +78,8 @@ fn has_query(outline: &Outline, before: usize) -> bool {
 }
 
 /// The statement with `main` wherever `public` stands for a schema of `database`. Spaces keep the positions of errors,
-/// except in a definition, whose text is stored.
-pub fn as_main<'s>(sql: &'s str, database: &str) -> Cow<'s, str> {
+/// except in a definition, whose text is stored. With `has_temporary_objects`, `main` alone could also mean theirs.
+pub fn as_main<'s>(sql: &'s str, database: &str, has_temporary_objects: bool) -> Cow<'s, str> {
     let outline = Outline::new(sql);
     let (mut edits, mut objects, mut columns) = (outline.edits(), BTreeSet::new(), Vec::new());
     let width = |at: usize| if outline.sees(0, &["create"]) { 0 } else { outline.tokens[at].text.len() };
@@ -107,7 +107,9 @@ pub fn as_main<'s>(sql: &'s str, database: &str) -> Cow<'s, str> {
             }
         } else if names_object(&outline, first, at + 2) {
             objects.insert(outline.name(at + 2));
-            edits.set(at, padded(at, "main"));
+            let is_stored = outline.sees(0, &["create"]) && !outline.tokens.iter().take(5).any(|own| own.is("table"));
+            let is_whole = has_temporary_objects && !is_qualified && !is_stored;
+            edits.set(at, if is_whole { format!("{}.main", identifier(database)) } else { padded(at, "main") });
         } else if outline.sees(at + 3, &["."]) {
             columns.push(at);
         }

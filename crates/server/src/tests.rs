@@ -95,7 +95,7 @@ proptest! {
     fn a_statement_is_read_or_refused_at_a_place_inside_it(words in vec(select(WORDS.split(' ').collect::<Vec<_>>()), 0..9), gap in select(&[" ", ""][..])) {
         let (sql, limits) = (words.join(gap), Limits { connections: 1, statement: Default::default(), idle: Default::default() });
         dialect::translate(&sql, &Settings::new(login::User::Reader, limits), &mut |_| false);
-        public::as_main(&sql, "t");
+        public::as_main(&sql, "t", true);
         super::literals::doubtful(&sql);
         let position = Prepared::new(sql.clone(), &[]).err().and_then(|failure| failure.position);
         prop_assert!(position.is_none_or(|position| sql.is_char_boundary(position)));

@@ -6,7 +6,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::thread::{Builder, sleep};
 
 use anyhow::{Context, Result};
@@ -40,7 +40,6 @@ impl Server {
     }
 
     fn attend_to(&self, stream: UnixStream, rights: Rights, files: &Path) -> Result<()> {
-        static LAST: AtomicU64 = AtomicU64::new(0);
         let opening = loop {
             match self.open_for_clients() {
                 Some(opening) => break opening,
@@ -48,7 +47,7 @@ impl Server {
                 None => sleep(TICK / 5),
             }
         };
-        let (mut session, folder) = (opening.connect()?, files.join(LAST.fetch_add(1, Ordering::Relaxed).to_string()));
+        let (mut session, folder) = (opening.connect()?, files.join(format!("{:016x}", fastrand::u64(..))));
         session.client().visitor = Some(Visitor { folder: folder.clone(), is_operator: rights == Rights::Operate });
         (self.program.attend)(Visit {
             stream,

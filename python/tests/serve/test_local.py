@@ -9,9 +9,11 @@ import sys
 import threading
 import urllib.error
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
 import openivm
+import psycopg
 import pytest
 
 ENDLESS = "SELECT sum(hash(range)) FROM range(10000000000000)"
@@ -30,6 +32,71 @@ def test_relative_paths_mean_the_clients_folder(server, con, tmp_path_factory, m
             local.execute("CREATE MATERIALIZED VIEW kept AS FROM 'in.csv'")
     assert Path("out.csv").read_text() == "id,region\n1,east\n2,west\n3,north\n"
     assert not list(server.folder.glob("shop.db.serve.d/files/*/*"))
+
+
+@pytest.fixture
+def local(serve, tmp_path_factory, monkeypatch):
+    """In another folder than its server, which has a file of the same name."""
+    server = serve("--allow-path", ".")
+    (server.folder / "a.csv").write_text("n\n100\n")
+    monkeypatch.chdir(tmp_path_factory.mktemp("client"))
+    Path("a.csv").write_text("n\n1\n")
+    with openivm.connect(server.db) as connection:
+        connection.execute("CREATE TABLE t AS SELECT range AS n, range % 2 AS append FROM range(4)")
+        yield connection, server
+
+
+def test_each_spelling_of_a_path_is_the_clients_and_no_other_string_is(local):
+    con, server = local
+    for source in ["a.csv", '"a.csv"', "query_table('a.csv')", "(SELECT max::INT FROM (SUMMARIZE 'a.csv'))"]:
+        assert con.execute(f"FROM {source}").fetchall() == [(1,)], source
+    con.execute("CREATE MACRO price_delta(x) AS x; COPY t TO 'day=1 10:30.csv'")
+    assert con.execute("""WITH "a.csv" AS (SELECT price_delta('EUR')) FROM "a.csv" """).fetchall() == [("EUR",)]
+    assert Path("day=1 10:30.csv").exists()
+    with openivm.connect(server.db, read_only=True) as reader:
+        reader.execute("COPY t TO 'read.csv'")
+    assert Path("read.csv").exists()
+
+
+def test_a_folder_is_overwritten_only_when_asked(local):
+    con, _ = local
+    con.execute("COPY t TO 'parts' (PARTITION_BY append)")
+    with pytest.raises(openivm.Error, match="not empty"):
+        con.execute("COPY t TO 'parts' (PARTITION_BY (append), OVERWRITE false)")
+    con.execute("COPY (FROM t WHERE n = 2) TO 'parts' (PARTITION_BY append, OVERWRITE)")
+    assert con.execute("SELECT n FROM 'parts/*/*.csv'").fetchall() == [(2,)]
+
+
+def test_a_failure_with_a_file_loses_nothing(local, command):
+    con, server = local
+    for failing, complaint in [("COPY t FROM 'none.csv'", "No files found"), ("COPY t TO 'no/t.csv'", "cannot write")]:
+        con.execute("BEGIN; DELETE FROM t")
+        with pytest.raises(openivm.Error, match=complaint):
+            con.execute(failing)
+        with suppress(openivm.Error):
+            con.execute("COMMIT")
+        assert con.execute("SELECT count(*) FROM t").fetchall() == [(4,)]
+    limited = """trap '' XFSZ; ulimit -f 100; exec "$0" "$1" "COPY (FROM range(1000000)) TO 'a.csv'" """
+    assert subprocess.run(["sh", "-c", limited, command, server.db], capture_output=True).returncode == 1
+    assert [path.read_text() for path in Path().iterdir()] == ["n\n1\n"]
+
+
+def test_no_client_reaches_anothers_files_or_settings(local):
+    con, server = local
+    con.execute("SET default_order = 'desc'; SET GLOBAL default_collation = 'nocase'; PRAGMA default_null_order = 'first'")
+    query = "SELECT list(x ORDER BY x), 'a' = 'A' FROM (VALUES (1), (2), (NULL)) AS t(x)"
+    assert con.execute(query).fetchall() == [([None, 2, 1], True)]
+    files = f"{server.db}.serve.d/files/**/*"
+    with server.connect("reader") as reader:
+        assert reader.execute(query).fetchall() == [([1, 2, None], False)]
+        for statement in [f'FROM "{files}".csv', f"SUMMARIZE '{files}.csv'", f"DESC '{files}.csv'"]:
+            with pytest.raises(psycopg.errors.InsufficientPrivilege, match="a client of openivm serve cannot"):
+                reader.execute(statement)
+
+
+def test_public_is_no_temporary_schema(con):
+    con.execute("CREATE TEMP TABLE sales (id INT)")
+    assert con.execute("DELETE FROM public.sales").rowcount == 2
 
 
 @pytest.mark.parametrize("write", ["DELETE FROM sales", "SELECT nextval('numbers')", "REFRESH ALL", "CHECKPOINT"])

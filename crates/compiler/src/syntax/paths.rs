@@ -22,13 +22,16 @@ pub struct PathPlace {
     pub usage: PathUse,
 }
 
-fn reads_files(function: &str) -> bool {
-    let parts = ["read", "scan", "sniff", "parquet", "iceberg", "delta"];
-    function.to_ascii_lowercase().split('_').any(|part| parts.contains(&part))
+/// DuckDB takes a table's name that ends in one of these for a file, if there is no such table.
+const ENDINGS: [&str; 12] =
+    ["csv", "tsv", "parquet", "json", "jsonl", "ndjson", "gz", "zst", "xlsx", "avro", "db", "duckdb"];
+
+fn is_file_name(name: &str) -> bool {
+    name.rsplit_once('.').is_some_and(|(_, ending)| ENDINGS.iter().any(|own| own.eq_ignore_ascii_case(ending)))
 }
 
-/// In the order of the text.
-pub fn paths_in(sql: &str) -> Vec<PathPlace> {
+/// In the order of the text. `readers` are the table functions whose first argument names files.
+pub fn paths_in(sql: &str, readers: &[String]) -> Vec<PathPlace> {
     let (mut cursor, mut found) = (Cursor::new(sql), Vec::new());
     let all = cursor.tokens.clone();
     let mut add = |tokens: &[Token], usage: PathUse| match tokens {
@@ -39,8 +42,14 @@ pub fn paths_in(sql: &str) -> Vec<PathPlace> {
     for (at, token) in all.iter().enumerate() {
         cursor.at = at + 1;
         let before = at.checked_sub(1).map(|at| all[at]);
-        let lists_files = token.is("glob") && before.is_some_and(|word| word.is_any(&["from", "join", ","]));
-        if (lists_files || token.name().is_some_and(|name| reads_files(&name))) && cursor.eat("(") {
+        let is_operator = token.is("glob") && !before.is_some_and(|word| word.is_any(&["from", "join", ","]));
+        let is_reader = token.name().is_some_and(|name| readers.iter().any(|own| own.eq_ignore_ascii_case(&name)));
+        if token.is("query_table")
+            && cursor.eat("(")
+            && cursor.peek().and_then(|own| own.string()).is_some_and(|name| is_file_name(&name))
+        {
+            add(&all[cursor.at..], PathUse::ReadIfExists);
+        } else if is_reader && !is_operator && cursor.eat("(") {
             cursor.eat("array");
             let is_list = cursor.eat("[");
             let mut is_first = true;
@@ -51,7 +60,7 @@ pub fn paths_in(sql: &str) -> Vec<PathPlace> {
                     add(&all[start..], PathUse::Read);
                 }
             }
-        } else if token.is("copy") && before.is_none_or(|word| word.is_any(&["(", "analyze"])) {
+        } else if token.is("copy") && before.is_none_or(|word| word.is_any(&["(", "explain", "analyze"])) {
             cursor.skip_to(&["to", "from"]);
             let usage = if cursor.eat("to") { PathUse::Write } else { PathUse::Read };
             cursor.eat("from");
@@ -69,8 +78,22 @@ pub fn paths_in(sql: &str) -> Vec<PathPlace> {
         }
     }
     for (range, name) in table_references(sql) {
-        if name.0.len() == 1 && name.last().contains('.') && found.iter().all(|known| known.range != range) {
-            found.push(PathPlace { range, usage: PathUse::ReadIfExists });
+        let is_defined = |pair: &[Token]| {
+            pair[0].start < range.start
+                && pair[0].name().as_deref() == Some(name.last())
+                && pair[1].is_any(&["as", "("])
+                && all
+                    .iter()
+                    .take_while(|own| own.start < pair[0].start)
+                    .last()
+                    .is_some_and(|own| own.is_any(&["with", "recursive", ","]))
+        };
+        if is_file_name(&name.0.join("."))
+            && !all.windows(2).any(is_defined)
+            && found.iter().all(|known| known.range != range)
+        {
+            let is_string = sql[range.clone()].starts_with('\'');
+            found.push(PathPlace { range, usage: if is_string { PathUse::Read } else { PathUse::ReadIfExists } });
         }
     }
     found.sort_by_key(|place| place.range.start);
@@ -85,14 +108,19 @@ mod tests {
 
     #[test]
     fn only_the_strings_that_are_paths_are_found() {
-        let paths =
-            |sql: &'static str| Vec::from_iter(paths_in(sql).into_iter().map(|own| (&sql[own.range], own.usage)));
+        let paths = |sql: &'static str| {
+            Vec::from_iter(
+                paths_in(sql, &["read_csv".into(), "glob".into()]).into_iter().map(|own| (&sql[own.range], own.usage)),
+            )
+        };
         assert_eq!(
             paths("COPY (FROM read_csv(['a', $1], sep = 'b') JOIN 'c.csv' ON x GLOB ('d')) TO 'e'"),
-            [("'a'", Read), ("$1", Read), ("'c.csv'", ReadIfExists), ("'e'", Write)]
+            [("'a'", Read), ("$1", Read), ("'c.csv'", Read), ("'e'", Write)]
         );
         assert_eq!(paths("COPY t (a, b) FROM 'f.csv' (HEADER)"), [("'f.csv'", Read)]);
         assert_eq!(paths("CREATE MATERIALIZED VIEW v WITH (publish = 'g') AS SELECT publish = 'h'"), [("'g'", Kept)]);
         assert_eq!(paths("SELECT copy, 'i.csv' FROM read_csv('j' || 'k')"), []);
+        assert_eq!(paths("SUMMARIZE l.csv"), [("l.csv", ReadIfExists)]);
+        assert_eq!(paths(r#"WITH "m.csv" AS (SELECT price_delta('n')) FROM "m.csv", o.p"#), []);
     }
 }

@@ -126,10 +126,14 @@ pub fn scans(sql: &str) -> Vec<Scan> {
 /// Each name that stands where a table is read or written, with its place in the text.
 pub fn table_references(sql: &str) -> Vec<(Range<usize>, Name)> {
     let mut cursor = Cursor::new(sql);
-    let introduces =
-        |token: &Token| token.is_any(&["into", "update", "truncate", "references", "table", "describe", "copy"]);
+    let introduces = |token: &Token| {
+        token.is_any(&["into", "update", "truncate", "references", "table", "describe", "desc", "summarize", "copy"])
+    };
     let mut starts = table_starts(&cursor.tokens);
-    starts.extend((1..cursor.tokens.len()).filter(|at| introduces(&cursor.tokens[at - 1])));
+    // After a value, `DESC` is an order.
+    let is_order =
+        |at: usize| at > 0 && cursor.tokens[at].is("desc") && !cursor.tokens[at - 1].is_any(&["(", "from", "as"]);
+    starts.extend((1..cursor.tokens.len()).filter(|at| introduces(&cursor.tokens[at - 1]) && !is_order(at - 1)));
     starts.sort_unstable();
     starts.dedup();
     let reference = |at: usize| {

@@ -151,6 +151,11 @@ impl Caller<'_> {
         self.database.confinement.get().map_or_else(Vec::new, |confinement| confinement.files.computed_paths(sql))
     }
 
+    /// The table functions whose first argument names files, if the database is confined.
+    pub fn file_readers(&self) -> Vec<String> {
+        self.database.confinement.get().map(|own| own.files.readers.clone()).unwrap_or_default()
+    }
+
     /// The server would connect wherever a client says, and offer the operator's password there.
     pub fn check_may_publish_to_server(&self) -> Result<()> {
         if self.is_operator() { Ok(()) } else { Err(refusal("publish to PostgreSQL")) }

@@ -339,7 +339,10 @@ fn is_about_table(error: &Error) -> bool {
 fn tell_of_copy(tx: &mut Writer, before: &Followed, rows: u64) {
     let (table, rows) = (&before.table, if rows == 1 { "1 row".to_owned() } else { format!("{rows} rows") });
     match before.owes_copy.as_ref().filter(|_| before.shape.is_some()) {
-        Some(cause) => tx.warn(format!("{table} was copied again, with {rows}, because {cause}")),
+        Some(cause) if cause.starts_with("its slot") => {
+            tx.warn(format!("{table} was copied again, with {rows}, because {cause}"))
+        }
+        Some(cause) => tx.note(format!("{table} was copied again, with {rows}, because {cause}")),
         None => tx.note(format!("{table} is followed now, and was copied with {rows}")),
     }
 }

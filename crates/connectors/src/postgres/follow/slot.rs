@@ -11,8 +11,10 @@ use super::shape::Shape;
 use super::state::Origin;
 use super::wire::{Meanwhile, PATIENCE, Wire};
 
+const PREFIX: &str = "openivm_";
+
 pub fn new_name() -> String {
-    format!("openivm_{:016x}", fastrand::u64(..))
+    format!("{PREFIX}{:016x}", fastrand::u64(..))
 }
 
 /// Runs queries that each give a cause and the command that removes it, if something is amiss.
@@ -105,7 +107,8 @@ pub fn create(wire: &mut Wire, origin: &Origin, meanwhile: Meanwhile) -> DbResul
 /// Drops what is left of the slot that `origin` names, and of its own publication. Whoever uses that slot is cut off:
 /// a process that was killed, or a plain copy of the file, which then makes one for itself.
 pub fn remove(wire: &mut Wire, origin: &Origin, meanwhile: Meanwhile) -> DbResult<()> {
-    let Some(slot) = &origin.slot else { return Ok(()) };
+    // Anyone may have written the file, and named another program's slot in it.
+    let Some(slot) = origin.slot.as_ref().filter(|name| name.starts_with(PREFIX)) else { return Ok(()) };
     let ours = format!("FROM pg_replication_slots WHERE slot_name = {}", literal(slot));
     let drop_slot = format!("SELECT pg_drop_replication_slot(slot_name) {ours}");
     for tries_left in (0..50).rev() {
@@ -125,7 +128,8 @@ pub fn remove(wire: &mut Wire, origin: &Origin, meanwhile: Meanwhile) -> DbResul
 
 /// Why the slot cannot give all that was committed from our position on.
 pub fn loss(wire: &mut Wire, origin: &Origin, meanwhile: Meanwhile) -> DbResult<Option<String>> {
-    let Some((slot, position)) = origin.slot.as_ref().zip(origin.position) else {
+    let Some((slot, position)) = origin.slot.as_ref().filter(|name| name.starts_with(PREFIX)).zip(origin.position)
+    else {
         return Ok(Some("it had no slot of its own yet".to_owned()));
     };
     let (name, publication) = (literal(slot), literal(origin.publication()));

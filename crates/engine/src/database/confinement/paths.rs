@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
-use compiler::syntax::{Cursor, Token, TokenKind, is_common_name, is_keyword, table_references};
+use compiler::syntax::{Cursor, Token, TokenKind, is_common_name, is_keyword, table_references, tokens};
 use db::{Connection, DbResult, Queryable};
 
 use super::{innermost, refusal};
@@ -24,7 +24,7 @@ pub struct Files {
     /// The one among those that a visitor has for its files.
     lent: Option<PathBuf>,
     /// The table functions whose first argument names files.
-    readers: Vec<String>,
+    pub readers: Vec<String>,
 }
 
 #[derive(PartialEq)]
@@ -227,9 +227,17 @@ impl Files {
         }
         // A path in place of a table. Such a name may also be a table's, so what is outside is left to DuckDB.
         for (_, name) in table_references(sql) {
-            if name.last().contains('.') && self.place_of(name.last()) == Place::Forbidden {
-                return self.check("read", name.last());
+            let path = name.0.join(".");
+            if path.contains('.') && self.place_of(&path) == Place::Forbidden {
+                return self.check("read", &path);
             }
+        }
+        // DuckDB can reach the files of all visitors, so their folder must not be spelled in any place or way.
+        let spelled: String =
+            tokens(sql).map(|own| own.string().or(own.name()).unwrap_or(own.text.to_owned())).collect();
+        let lent = self.lent.as_ref().map(|folder| format!("{}/", folder.display()));
+        if lent.map_or(spelled.clone(), |own| spelled.replace(&own, "")).contains(".serve.d") {
+            return Err(refusal("name the folder in which the server keeps its clients' files"));
         }
         self.check_copies(innermost(Cursor::new(sql)))
     }
