@@ -61,6 +61,27 @@ fn in_one_pass(
 }
 
 impl Builder<'_> {
+    /// A left join. DuckDB 2.0.0 garbles the fixed-size arrays of its right side, so those pass through it as lists.
+    fn with_stored_groups(&mut self, partials: Relation, stored: Relation, on: Vec<Scalar>) -> Relation {
+        let (mut as_lists, mut as_arrays) = (Definitions::new(), Definitions::new());
+        for column in stored.columns() {
+            let ty = column.ty.with_lists_for_arrays();
+            // A cast would lose the collation.
+            if ty == column.ty || ty.has_collation() {
+                as_lists.push(column.kept());
+                continue;
+            }
+            let (list, value) = self.ids.holding("list", column.scalar().cast(ty));
+            as_arrays.push((column.clone(), list.scalar().cast(column.ty)));
+            as_lists.push((list, value));
+        }
+        if as_arrays.is_empty() {
+            return partials.join(JoinKind::Left, stored, on);
+        }
+        let on = on.iter().map(|test| test.substitute(&as_arrays)).collect();
+        partials.join(JoinKind::Left, stored.project(as_lists), on).extend(as_arrays)
+    }
+
     pub(super) fn load_groups(&mut self, stage: &Stage, merged: &Merged) -> Relation {
         finished(self.accumulated(self.present(core_input(stage)), stage, merged), merged)
     }
@@ -134,7 +155,7 @@ impl Builder<'_> {
 
         let old_keys = &old[..keys.len()];
         let stored = probe::hint(stored, touched, &probe::keys(old_keys.iter().map(Column::scalar).zip(&keys)));
-        let paired = partials.join(JoinKind::Left, stored, same_keys(&keys, old_keys));
+        let paired = self.with_stored_groups(partials, stored, same_keys(&keys, old_keys));
         let alive = self
             .ids
             .holding("alive", if keys.is_empty() { Scalar::boolean(true) } else { merged.rows.scalar().is_positive() });

@@ -121,6 +121,22 @@ impl Type {
         })
     }
 
+    /// The same type with a list in place of each fixed-size array.
+    pub fn with_lists_for_arrays(&self) -> Self {
+        let inner = |ty: &Self| Arc::new(ty.with_lists_for_arrays());
+        let members = |fields: &[(String, Self)]| {
+            fields.iter().map(|(name, ty)| (name.clone(), ty.with_lists_for_arrays())).collect()
+        };
+        match self {
+            Self::List(item) | Self::Array(item, _) => Self::List(inner(item)),
+            Self::Map(key, value) => Self::Map(inner(key), inner(value)),
+            Self::Struct(fields) => Self::Struct(members(fields)),
+            Self::Union(fields) => Self::Union(members(fields)),
+            Self::Tuple(items) => Self::Tuple(items.iter().map(Self::with_lists_for_arrays).collect()),
+            _ => self.clone(),
+        }
+    }
+
     pub fn has_collation(&self) -> bool {
         self.any(&|ty| matches!(ty, Self::Collated(_)))
     }

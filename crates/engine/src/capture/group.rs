@@ -8,11 +8,12 @@ use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Instant;
 
 use compiler::syntax::{Statement, Write, insert_of_rows, route};
 use db::Value;
 
-use super::small::{is_by_key, is_simple};
+use super::small::{is_by_key, is_same_in_any_session, is_simple};
 use super::writes::Wrote;
 use crate::connector::remote_source_written_by;
 use crate::error::{Error, ErrorKind, Notice, Result};
@@ -92,7 +93,7 @@ pub fn write_in_group(tx: &mut Caller, sql: &str, write: &Write) -> Result<Optio
     let parameters = tx.looking(|tx| tx.given().parameters);
     let member = Arc::new(Member { sql: sql.to_owned(), parameters, write: write.clone(), answer });
     // A member that kept its own sender would never learn of a leader's panic.
-    let own = Arc::downgrade(&member);
+    let (own, started) = (Arc::downgrade(&member), Instant::now());
     if groups.join(settings, member.clone()) {
         let has_lock = tx.lock();
         let members = groups.close(&member);
@@ -113,7 +114,10 @@ pub fn write_in_group(tx: &mut Caller, sql: &str, write: &Write) -> Result<Optio
             break Ok(None);
         }
     };
-    let Some((rows, notices)) = answer? else { return Ok(interrupt.map(|()| None)?) };
+    let Some((rows, notices)) = answer? else {
+        interrupt?;
+        return tx.lock_counting_from(started).map(|()| None);
+    };
     tx.client.notices.extend(notices);
     Ok(Some(rows))
 }
@@ -129,7 +133,13 @@ fn lead(tx: &mut Caller, mut members: Vec<Arc<Member>>) {
     let leader = members[0].clone();
     // The same statements go side by side, where they may become one.
     members.sort_by(|a, b| a.sql.cmp(&b.sql));
-    let (mut left_out, known) = (Vec::new(), tx.client.notices.len());
+    let known = tx.client.notices.len();
+    // This is asked under the lock, since the session that held it last may have altered the table.
+    let needs_own_session = |member: &mut Arc<Member>| {
+        !Arc::ptr_eq(member, &leader)
+            && !tx.reading(|tx| is_same_in_any_session(tx, &member.write.targets[0])).unwrap_or(false)
+    };
+    let mut left_out: Vec<Arc<Member>> = members.extract_if(.., needs_own_session).collect();
     let answer = |member: &Arc<Member>, answer: Answer| drop(member.answer.send(answer));
     let mut own_failure = None;
     while !members.is_empty() {
@@ -175,10 +185,8 @@ fn write_all(tx: &mut Writer, members: &[Arc<Member>], failed: &mut std::ops::Ra
                 Wrote::Results(results) => Ok::<u64, Error>(results.written()?),
             })
         };
-        // A trigger of DuckDB's fires once for a statement.
-        let name = first.write.targets[0].table.last().to_ascii_lowercase();
-        let may_join = same.len() > 1 && !tx.schema().links(connection)?.names_in_triggers.contains(&name);
-        if let Some(sql) = insert_of_rows(&first.sql, same.len()).filter(|_| may_join)
+        if same.len() > 1
+            && let Some(sql) = insert_of_rows(&first.sql, same.len())
             && let Statement::Write(write) = route(&sql)?
         {
             run(tx, &sql, &write, same.iter().flat_map(|member| member.parameters.clone()).collect())?;

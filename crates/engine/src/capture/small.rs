@@ -1,6 +1,7 @@
 //! Tells the writes that change a few rows by their text and their table's keys.
 
 use compiler::syntax::{Reach, Target, Token, Write, tokens};
+use db::{Queryable, params};
 
 use crate::bind::ObjectName;
 use crate::error::Result;
@@ -50,15 +51,47 @@ pub fn is_by_key(tx: &mut ReadTransaction, sql: &str, target: &Target) -> Result
     Ok(keys.iter().any(|key| key.iter().all(|column| fixed.contains(&column.to_lowercase()))))
 }
 
+/// Whether a write to the table runs nothing that could tell which session's connection it is on: no trigger of the
+/// user's, and no such default, generated column or check.
+pub fn is_same_in_any_session(tx: &mut ReadTransaction, target: &Target) -> Result<bool> {
+    let Some((place, true)) = tx.resolve(&target.table)? else { return Ok(false) };
+    let (connection, version) = (tx.connection(), tx.caches().schema_version);
+    if tx.schema().links(connection)?.names_in_triggers.contains(&place[2].to_ascii_lowercase()) {
+        return Ok(false);
+    }
+    if tx.caches().findings.called_by_tables.get(&place).is_none_or(|(then, _)| *then != version) {
+        let query = "SELECT expression FROM (
+                SELECT database_name, schema_name, table_name, coalesce(generation_expression, column_default) AS expression
+                FROM duckdb_columns()
+                UNION ALL SELECT database_name, schema_name, table_name, expression FROM duckdb_constraints())
+            WHERE database_name = $1 AND schema_name = $2 AND table_name = $3 AND expression IS NOT NULL";
+        let expressions: Vec<String> = connection.all(query, &params![&place[0], &place[1], &place[2]])?;
+        let called = functions_called(&tokens(&expressions.join(", ")).collect::<Vec<Token>>());
+        tx.findings().called_by_tables.insert(place.clone(), (version, called));
+    }
+    for name in tx.caches().findings.called_by_tables[&place].1.clone() {
+        let reads_session = name.starts_with("current_") || ["getvariable", "txid_current"].contains(&name.as_str());
+        if reads_session || !tx.schema().stable_functions(connection)?.contains(&name) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// In lower case, and without [`BEFORE_BRACKETS`].
+fn functions_called(words: &[Token]) -> Vec<String> {
+    let calls = words.windows(2).filter(|pair| pair[1].is("(") && !pair[0].is_any(&BEFORE_BRACKETS));
+    calls.filter_map(|pair| pair[0].name()).map(|name| name.to_lowercase()).collect()
+}
+
 /// Whether it reads no other table, gives no rows, and does the same in any session with the same settings.
 pub fn is_simple(sql: &str, write: &Write) -> bool {
     let [target] = write.targets.as_slice() else { return false };
     let rest: Vec<Token> = tokens(sql).skip_while(|token| !token.is_any(&["values", "set", "where"])).collect();
-    let is_call = |pair: &[Token]| pair[1].is("(") && pair[0].name().is_some() && !pair[0].is_any(&BEFORE_BRACKETS);
     let lists_rows = |source: &str| tokens(source).next().is_some_and(|first| first.is("values"));
     tokens(sql).next().is_some_and(|first| first.is_any(&["insert", "update", "delete"]))
         && !target.table.last().to_ascii_lowercase().starts_with("openivm_")
         && target.inserted.as_ref().is_none_or(|inserted| lists_rows(&sql[inserted.source.clone()]))
         && !rest.iter().any(|token| token.is_any(&["select", "from", "table", "with", "returning", "pivot", "unpivot"]))
-        && !rest.windows(2).any(is_call)
+        && functions_called(&rest).is_empty()
 }

@@ -71,6 +71,8 @@ pub struct Findings {
     pub with_row_ids: HashMap<Id, u64>,
     /// The unique keys of tables, by their places, each with the version of the schema that they hold for.
     pub unique_keys: HashMap<Place, (u64, Vec<Vec<String>>)>,
+    /// The same for the functions that tables call in their defaults, generated columns and checks.
+    pub called_by_tables: HashMap<Place, (u64, Vec<String>)>,
     /// The stages that are to be put in order when no writer waits, with their views.
     pub to_recluster: HashSet<(Id, SharedId)>,
     pub tables: Known,

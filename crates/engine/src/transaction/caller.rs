@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use db::{DbResult, Link, Scope};
 
@@ -166,6 +166,13 @@ impl<'s> Caller<'s> {
     /// The same, after any wait.
     pub(crate) fn lock(&mut self) -> Result<()> {
         self.within_lock_timeout(|tx, patience| Ok(tx.lock_within(patience)?.then_some(())))
+    }
+
+    /// The same for a session that has been waiting since `started`, which counts towards its timeout.
+    pub(crate) fn lock_counting_from(&mut self, started: Instant) -> Result<()> {
+        self.within_lock_timeout(|tx, patience| {
+            Ok(tx.lock_within(patience.saturating_sub(started.elapsed()))?.then_some(()))
+        })
     }
 
     /// `acquire` gives `None` if its patience runs out.
