@@ -154,6 +154,24 @@ impl Player {
         Ok(())
     }
 
+    /// Writes that can share a commit with those of others. Some have a duplicate key.
+    fn small_write(&mut self) {
+        let (id, n) = (self.random.i32(0..8), self.random.i32(0..6));
+        let result = match self.random.u8(..7) {
+            0 => self.client.run_with("INSERT INTO note VALUES ($1)", n).map(|()| self.notes += 1),
+            1 => self.client.run(&format!("INSERT INTO note VALUES ({n}), (0)")).map(|_| self.notes += 2),
+            2 => self.client.run_with("INSERT INTO click VALUES ($1, 4)", id),
+            3 => self.client.run_with("UPDATE ad SET cost = cost + 1 WHERE id = $1", id),
+            4 => self.client.run_with("DELETE FROM ad WHERE id = $1", id),
+            5 => self.client.run(&format!("INSERT OR REPLACE INTO ad VALUES ({id}, {n})")).map(drop),
+            _ => self
+                .client
+                .run_with("INSERT INTO ad VALUES ($1, 1)", id)
+                .or_else(|error| if error.contains("uplicate key") { Ok(()) } else { Err(error) }),
+        };
+        result.unwrap();
+    }
+
     fn finish(&mut self) {
         if self.uncommitted.take().is_some() {
             self.client.run("ROLLBACK").unwrap();
@@ -161,7 +179,8 @@ impl Player {
     }
 }
 
-/// First in an order that the seed fixes, in which no one waits for the lock, and then all at once.
+/// First in an order that the seed fixes, in which no one waits for the lock, and then all at once, and last
+/// with nothing but small writes.
 fn play(mut players: Vec<Player>, seed: u64) {
     let mut order = Rng::with_seed(seed);
     players.iter_mut().for_each(|own| drop(own.client.run("SET openivm_lock_timeout_ms = 1").unwrap()));
@@ -174,6 +193,11 @@ fn play(mut players: Vec<Player>, seed: u64) {
                 (0..40).for_each(|_| player.step());
                 player.finish();
             });
+        }
+    });
+    std::thread::scope(|scope| {
+        for player in &mut players {
+            scope.spawn(|| (0..25).for_each(|_| player.small_write()));
         }
     });
     let notes = players.iter().map(|own| own.notes).sum::<u64>().to_string();

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use crate::support::*;
@@ -103,6 +104,52 @@ fn stop_at_random(seed: u64, signal: &str) -> Option<i32> {
 fn kill_at_any_moment() {
     for seed in seeds(0..6) {
         assert_eq!(stop_at_random(seed, "KILL"), None);
+    }
+}
+
+#[test]
+fn a_kill_loses_no_write_that_was_acknowledged_in_a_group() {
+    const CLIENTS: i64 = 8;
+    const SUMS: &str = "SELECT client, count(*) AS n, sum(id) AS total FROM t GROUP BY client";
+    for seed in seeds(0..3) {
+        let sandbox = Sandbox::with(&format!(
+            "CREATE TABLE t (id BIGINT PRIMARY KEY, client BIGINT);
+             CREATE MATERIALIZED VIEW sums REFRESH ON COMMIT AS {SUMS};
+             {}",
+            ["", "CREATE MATERIALIZED VIEW later AS SELECT sum(id) FROM t"][seed as usize % 2]
+        ));
+        let listen = format!("127.0.0.1:{}", free_port());
+        let mut serve = sandbox.command(&["serve", "--db", "shop.db", "--listen", &listen, "--quiet"]);
+        let server = Running(serve.env("OPENIVM_PASSWORD", "trial").stdout(Stdio::null()).spawn().unwrap());
+        let connect =
+            || postgres::Client::connect(&format!("postgresql://openivm:trial@{listen}/shop"), postgres::NoTls);
+        eventually(|| connect().is_ok());
+        let (written, enough) = (&AtomicU64::new(0), fastrand::Rng::with_seed(seed).u64(40..400));
+        let acknowledged: Vec<usize> = std::thread::scope(|scope| {
+            let start = |number: i64| {
+                let mut client = connect().unwrap();
+                let insert = client.prepare("INSERT INTO t VALUES ($1, $2)").unwrap();
+                let is_written = move |id: &i64| client.execute(&insert, &[id, &number]).is_ok();
+                let ids = (number..).step_by(CLIENTS as usize).take_while(is_written);
+                scope.spawn(move || ids.inspect(|_| _ = written.fetch_add(1, Ordering::Relaxed)).count())
+            };
+            // The server is killed here, also by a panic.
+            let server = server;
+            let clients: Vec<_> = (0..CLIENTS).map(start).collect();
+            eventually(|| written.load(Ordering::Relaxed) >= enough);
+            drop(server);
+            clients.into_iter().map(|client| client.join().unwrap()).collect()
+        });
+        let mut session = sandbox.open();
+        for (number, count) in acknowledged.into_iter().enumerate() {
+            let kept = format!("SELECT count(*) FROM t WHERE client = {number} AND id < {count} * {CLIENTS}");
+            assert_eq!(value(&mut session, &kept), count.to_string(), "seed {seed}");
+        }
+        assert_equals_query(&mut session, "(SELECT client, n, total FROM openivm_data_sums)", SUMS, "after the kill");
+        run(&mut session, "DELETE FROM t WHERE id % 3 = 0; REFRESH ALL");
+        drop(session);
+        let (is_right, report) = outcome(&mut sandbox.command(&["verify", "--db", "shop.db"]));
+        assert!(is_right, "seed {seed}: {report}");
     }
 }
 

@@ -12,6 +12,7 @@ mod docs;
 mod duckdb_facts;
 mod faults;
 mod files;
+mod groups;
 mod held;
 mod kafka;
 mod kept;

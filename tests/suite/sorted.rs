@@ -68,3 +68,26 @@ fn a_table_that_is_stored_by_the_key_gets_no_copy() {
     assert_eq!(copies(&mut session), "0");
     assert_equals_query(&mut session, "v", QUERY, "at the end");
 }
+
+#[test]
+fn under_on_commit_a_copy_is_filled_beside_the_writers() {
+    let sandbox = shop("'item ' || id", "range % 10000");
+    let mut session = sandbox.open();
+    run(
+        &mut session,
+        "ALTER MATERIALIZED VIEW v SET REFRESH ON COMMIT; CALL enable_logging('QueryLog', storage = 'memory')",
+    );
+    let logged = |pattern: &str| format!("SELECT count(*) > 0 FROM duckdb_logs WHERE message LIKE '{pattern}'");
+    let mut round = 0;
+    eventually(|| {
+        round += 1;
+        run(&mut session, &format!("INSERT INTO facts VALUES ('item 7', {round})"));
+        run(&mut session, &format!("UPDATE items SET label = label + 1 WHERE id IN ({round}, 7, 9000 + {round})"));
+        value(&mut session, &logged("SELECT t%sorted_1_v\" AS%")) == "true"
+    });
+    let sorts = ["INSERT INTO%sorted_1_v%ORDER BY%", "CREATE%sorted_1_v%ORDER BY%"];
+    assert_eq!(sorts.map(|pattern| value(&mut session, &logged(pattern))), ["true", "false"]);
+    assert_equals_query(&mut session, "v", QUERY, "with the copy");
+    drop(session);
+    sandbox.openivm(&["verify", "--db", "shop.db"]).assert().success();
+}
