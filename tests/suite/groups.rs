@@ -296,3 +296,51 @@ fn groups_that_store_fixed_size_arrays_follow_small_writes() {
         "SELECT pair, pairs, {'p': pair} AS boxed, max(id) FROM t GROUP BY ALL",
     ]);
 }
+
+#[test]
+fn an_upsert_of_one_row_is_followed_exactly_and_needs_no_temporary_table() {
+    let mut session = session(
+        "CREATE TABLE t (v INT, id INT UNIQUE); INSERT INTO t VALUES (10, 1), (20, 2), (5, NULL);
+         CREATE TABLE pairs (a VARCHAR, b DATE, v INT, PRIMARY KEY (b, a));
+         CREATE MATERIALIZED VIEW rows REFRESH ON COMMIT AS FROM t;
+         CREATE MATERIALIZED VIEW sums REFRESH ON COMMIT AS SELECT a, sum(v) FROM pairs GROUP BY a;
+         CALL enable_logging('QueryLog', storage = 'memory')",
+    );
+    let check = |session: &mut Session, write: &str| {
+        assert_equals_query(session, "rows", "FROM t", write);
+        assert_equals_query(session, "sums", "SELECT a, sum(v) FROM pairs GROUP BY a", write);
+    };
+    for write in [
+        "INSERT OR REPLACE INTO t VALUES (11, 1)",
+        "INSERT OR REPLACE INTO t VALUES (30, 3)",
+        "INSERT OR REPLACE INTO t VALUES (31, 2.6)",
+        "INSERT OR REPLACE INTO t VALUES (6, NULL)",
+        "INSERT INTO t (id, v) VALUES ('2', 1) ON CONFLICT (id) DO UPDATE SET v = v + excluded.v RETURNING v",
+        "INSERT INTO t VALUES (0, 2) ON CONFLICT DO UPDATE SET v = 0 WHERE v < 0",
+        "BEGIN; INSERT OR REPLACE INTO t VALUES (1, 4); INSERT OR REPLACE INTO t VALUES (2, 4); COMMIT",
+        "INSERT OR REPLACE INTO pairs VALUES (1, '2030-01-01', 1)",
+        "INSERT OR REPLACE INTO pairs VALUES ('1', '2030-01-01 12:00', 2)",
+    ] {
+        run(&mut session, write);
+        check(&mut session, write);
+    }
+    for write in ["INSERT OR REPLACE INTO t VALUES (?, ?)", "INSERT OR REPLACE INTO t VALUES ($2, $1)"] {
+        assert_eq!(session.execute_with(write, &[Value::from(1i64), Value::from(2i64)]).unwrap(), 1);
+        check(&mut session, write);
+    }
+    assert_eq!(value(&mut session, "SELECT count(*) FROM duckdb_logs WHERE message LIKE 'CREATE%staged%'"), "0");
+    for write in [
+        "INSERT INTO t VALUES (0, 1) ON CONFLICT DO UPDATE SET id = 50",
+        "INSERT INTO t VALUES (0, 50) ON CONFLICT DO UPDATE SET (v, \"ID\") = (1, 51)",
+        "INSERT OR REPLACE INTO t VALUES (7, 2), (8, 60)",
+        "CREATE SEQUENCE ids START 2; INSERT OR REPLACE INTO t VALUES (9, nextval('ids'))",
+    ] {
+        run(&mut session, write);
+        check(&mut session, write);
+    }
+    assert_has(&failure(&mut session, "INSERT OR REPLACE INTO t VALUES (1, 'x')"), "Could not convert string 'x'");
+    run(&mut session, "BEGIN");
+    failure(&mut session, "INSERT INTO t VALUES (1, 2) ON CONFLICT DO UPDATE SET missing = 1");
+    run(&mut session, "COMMIT");
+    check(&mut session, "after failures");
+}

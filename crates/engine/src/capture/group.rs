@@ -3,12 +3,15 @@
 //! The first to wait *leads*. It takes the lock, and runs the statements of those who have joined it meanwhile on its own
 //! connection. After a failure nothing of that stands, and the statement that failed is run again by its own session. If
 //! a view fails, all are.
+//!
+//! Clients that were just answered tend to write again. So the next leader waits a moment for them, or else half of the
+//! clients would always sit out the other half's commit.
 
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
-use std::sync::{Arc, Mutex, Weak};
-use std::time::Instant;
+use std::sync::{Arc, Condvar, Mutex, Weak};
+use std::time::{Duration, Instant};
 
 use compiler::syntax::{Statement, Write, insert_of_rows, route};
 use db::Value;
@@ -26,9 +29,30 @@ const MOST_MEMBERS: usize = 128;
 /// A longer statement has rows enough to pay for a refresh of its own.
 const LONGEST_STATEMENT: usize = 16 << 10;
 
-/// The groups whose leaders are waiting, each with the settings that its members share.
+/// A leader waits for the members of the last group for one part in so many of the time that it took, up to a limit.
+const WORK_PER_WAIT: u32 = 2;
+const LONGEST_WAIT: Duration = Duration::from_millis(20);
+
 #[derive(Default)]
-pub struct Groups(Mutex<Vec<(u64, Vec<Arc<Member>>)>>);
+pub struct Groups {
+    /// The groups whose leaders are waiting, each with the settings that its members share.
+    open: Mutex<Vec<(u64, Vec<Arc<Member>>)>>,
+    joined: Condvar,
+    last: Mutex<Option<LastGroup>>,
+}
+
+#[derive(Clone, Copy)]
+enum LastGroup {
+    Running {
+        members: usize,
+        since: Instant,
+    },
+    /// Its members and those who waited for it are expected to write next.
+    Ended {
+        writers: usize,
+        expected_until: Instant,
+    },
+}
 
 struct Member {
     sql: String,
@@ -43,7 +67,8 @@ type Answer = Result<Option<(u64, Vec<Notice>)>>;
 impl Groups {
     /// Says whether `member` leads a new group.
     fn join(&self, settings: u64, member: Arc<Member>) -> bool {
-        let mut groups = locked(&self.0);
+        let mut groups = locked(&self.open);
+        self.joined.notify_all();
         let group = groups.iter_mut().find(|(own, members)| *own == settings && members.len() < MOST_MEMBERS);
         let Some((_, members)) = group else {
             groups.push((settings, vec![member]));
@@ -53,19 +78,47 @@ impl Groups {
         false
     }
 
+    /// Notes that the running group has let go of the lock. Its leader does so, unless the next leader is quicker.
+    fn note_end(&self, is_meant: impl Fn(Instant) -> bool) {
+        let mut last = locked(&self.last);
+        if let Some(LastGroup::Running { members, since }) = *last
+            && is_meant(since)
+        {
+            let writers = (members + waiting(&locked(&self.open))).min(MOST_MEMBERS);
+            let expected_until = Instant::now() + (since.elapsed() / WORK_PER_WAIT).min(LONGEST_WAIT);
+            *last = Some(LastGroup::Ended { writers, expected_until });
+        }
+    }
+
+    fn expects_writers(&self) -> bool {
+        matches!(*locked(&self.last), Some(LastGroup::Ended { expected_until, .. }) if Instant::now() < expected_until)
+    }
+
+    /// For a leader that has the lock.
+    fn wait_for_expected(&self) {
+        self.note_end(|_| true);
+        let Some(LastGroup::Ended { writers, expected_until }) = locked(&self.last).take() else { return };
+        let patience = expected_until.saturating_duration_since(Instant::now());
+        drop(self.joined.wait_timeout_while(locked(&self.open), patience, |groups| waiting(groups) < writers));
+    }
+
     /// Gives the members of a leader's group, which no one can join or leave after that.
     fn close(&self, leader: &Arc<Member>) -> Vec<Arc<Member>> {
         let is_its = |(_, members): &mut (u64, Vec<Arc<Member>>)| Arc::ptr_eq(&members[0], leader);
-        locked(&self.0).extract_if(.., is_its).flat_map(|(_, members)| members).collect()
+        locked(&self.open).extract_if(.., is_its).flat_map(|(_, members)| members).collect()
     }
 
     /// Says whether it still could.
     fn leave(&self, member: &Weak<Member>) -> bool {
-        let mut groups = locked(&self.0);
+        let mut groups = locked(&self.open);
         groups
             .iter_mut()
             .any(|(_, members)| members.extract_if(.., |own| Arc::as_ptr(own) == member.as_ptr()).count() > 0)
     }
+}
+
+fn waiting(groups: &[(u64, Vec<Arc<Member>>)]) -> usize {
+    groups.iter().map(|(_, members)| members.len()).sum()
 }
 
 /// What a write's meaning and effects depend on beside its text, if it does the same in any session that has this too.
@@ -81,7 +134,10 @@ pub fn settings_of(tx: &Caller, sql: &str, write: &Write) -> Result<Option<u64>>
 /// Gives the number of rows that the write changed, if it was committed with others. Otherwise it has done nothing, and
 /// the caller is to run it at once.
 pub fn write_in_group(tx: &mut Caller, sql: &str, write: &Write) -> Result<Option<u64>> {
-    if !tx.is_by_itself() || tx.is_rehearsing() || tx.client.applying.is_script || tx.try_lock()? {
+    if !tx.is_by_itself() || tx.is_rehearsing() || tx.client.applying.is_script {
+        return Ok(None);
+    }
+    if !tx.database.groups.expects_writers() && tx.try_lock()? {
         return Ok(None);
     }
     let Some(settings) = settings_of(tx, sql, write)? else { return Ok(None) };
@@ -95,7 +151,7 @@ pub fn write_in_group(tx: &mut Caller, sql: &str, write: &Write) -> Result<Optio
     // A member that kept its own sender would never learn of a leader's panic.
     let (own, started) = (Arc::downgrade(&member), Instant::now());
     if groups.join(settings, member.clone()) {
-        let has_lock = tx.lock();
+        let has_lock = tx.lock().inspect(|()| groups.wait_for_expected());
         let members = groups.close(&member);
         match has_lock {
             Ok(()) if members.len() == 1 => return Ok(None),
@@ -141,14 +197,18 @@ fn lead(tx: &mut Caller, mut members: Vec<Arc<Member>>) {
     };
     let mut left_out: Vec<Arc<Member>> = members.extract_if(.., needs_own_session).collect();
     let answer = |member: &Arc<Member>, answer: Answer| drop(member.answer.send(answer));
-    let mut own_failure = None;
+    let (mut own_failure, groups, started) = (None, &tx.database.groups, Instant::now());
+    *locked(&groups.last) =
+        (members.len() > 1).then_some(LastGroup::Running { members: members.len(), since: started });
     while !members.is_empty() {
         let mut failed = 0..0;
         let names = |tx: &mut Writer| {
             let each = members.iter().map(|member| tx.tables_reached(member.write.targets[0].table.last()));
             Ok(Some(each.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect::<BTreeSet<String>>()))
         };
-        match changing(tx, names, |tx| tx.for_statement(|tx| write_all(tx, &members, &mut failed))) {
+        let written = changing(tx, names, |tx| tx.for_statement(|tx| write_all(tx, &members, &mut failed)));
+        groups.note_end(|since| since == started);
+        match written {
             Ok(counts) => {
                 let notices = tx.client.notices.split_off(known);
                 for (member, rows) in members.drain(..).zip(counts) {

@@ -1,8 +1,10 @@
 //! Tells the writes that change a few rows by their text and their table's keys.
 
-use compiler::syntax::{Reach, Target, Token, Write, tokens};
+use compiler::sql::identifier;
+use compiler::syntax::{Inserted, Reach, Target, Token, Write, tokens};
 use db::{Queryable, params};
 
+use super::repeatable::is_repeatable;
 use crate::bind::ObjectName;
 use crate::error::Result;
 use crate::source::table::unique_keys;
@@ -42,13 +44,60 @@ pub fn is_by_key(tx: &mut ReadTransaction, sql: &str, target: &Target) -> Result
         return Ok(false);
     }
     let Some((place, true)) = tx.resolve(&target.table)? else { return Ok(false) };
+    Ok(keys_of(tx, &place)?.iter().any(|key| key.iter().all(|column| fixed.contains(&column.to_lowercase()))))
+}
+
+/// The unique keys of a table, or an empty list if they are not all known.
+fn keys_of(tx: &mut ReadTransaction, place: &[String; 3]) -> Result<Vec<Vec<String>>> {
     let version = tx.caches().schema_version;
-    if tx.caches().findings.unique_keys.get(&place).is_none_or(|(then, _)| *then != version) {
-        let keys = unique_keys(tx.connection(), &place[0], &ObjectName::at(&place[0], &place))?;
+    if tx.caches().findings.unique_keys.get(place).is_none_or(|(then, _)| *then != version) {
+        let keys = unique_keys(tx.connection(), &place[0], &ObjectName::at(&place[0], place))?;
         tx.findings().unique_keys.insert(place.clone(), (version, keys.unwrap_or_default()));
     }
-    let (_, keys) = &tx.caches().findings.unique_keys[&place];
-    Ok(keys.iter().any(|key| key.iter().all(|column| fixed.contains(&column.to_lowercase()))))
+    Ok(tx.caches().findings.unique_keys[place].1.clone())
+}
+
+/// For an upsert of one listed row into a table with one key: a condition that picks the row, before and after.
+pub fn upserted_row(tx: &mut ReadTransaction, sql: &str, target: &Target) -> Result<Option<String>> {
+    let Some(Reach::Conflicting(Inserted { columns, by_name: false, source })) = &target.reach else { return Ok(None) };
+    let Some(values) = values_of_one_row(&sql[source.clone()]) else { return Ok(None) };
+    let Some((place, true)) = tx.resolve(&target.table)? else { return Ok(None) };
+    let Ok([key]) = <[Vec<String>; 1]>::try_from(keys_of(tx, &place)?) else { return Ok(None) };
+    let columns = match columns.is_empty() {
+        true => {
+            let query = format!("FROM {}", ObjectName::at(&place[0], &place).sql(&place[0]));
+            tx.connection().describe(&query)?.into_iter().map(|column| column.name).collect()
+        }
+        false => columns.clone(),
+    };
+    // The update may move the row to another key only by naming that.
+    let update = tokens(&sql[source.end..]).skip_while(|token| !token.is("do"));
+    let updated: Vec<String> = update.filter_map(|token| token.name()).collect();
+    let mut tests = Vec::new();
+    for part in &key {
+        let is_part = |name: &String| name.eq_ignore_ascii_case(part);
+        let Some(position) = columns.iter().position(is_part).filter(|_| columns.len() == values.len()) else {
+            return Ok(None);
+        };
+        if updated.iter().any(is_part) || !is_repeatable(tx, values[position])? {
+            return Ok(None);
+        }
+        let column = identifier(part);
+        let value = format!("system.main.cast_to_type({}, {column})", values[position]);
+        tests.push(format!("({column} = {value} OR ({value} IS NULL AND {column} IS NULL))"));
+    }
+    Ok(Some(tests.join(" AND ")))
+}
+
+/// The expressions of `VALUES (...)`, if each is a plain value: one without brackets, and so without commas.
+fn values_of_one_row(source: &str) -> Option<Vec<&str>> {
+    let words: Vec<Token> = tokens(source).collect();
+    let [first, open, row @ .., close] = words.as_slice() else { return None };
+    let is_plain = first.is("values") && open.is("(") && close.is(")");
+    if !is_plain || row.iter().any(|word| word.is_any(&["(", ")", "[", "{"])) {
+        return None;
+    }
+    row.split(|word| word.is(",")).map(|value| Some(&source[value.first()?.start..value.last()?.end()])).collect()
 }
 
 /// Whether a write to the table runs nothing that could tell which session's connection it is on: no trigger of the

@@ -8,7 +8,7 @@ use db::{DbError, Planning, Results};
 
 use super::group::settings_of;
 use super::repeatable::safe_reach;
-use super::small::is_by_key;
+use super::small::{is_by_key, upserted_row};
 use crate::bind::ObjectName;
 use crate::catalog::{CaptureKind, TrackedTable, View};
 use crate::connector::remote_source_written_by;
@@ -120,8 +120,12 @@ fn write_and_log<'s>(
     let may_skip_log = !tx.has_missed_commits() && settings::REFRESH_MODE.get(tx.link())? != Mode::Incremental;
     let holds = matches!(tables.as_slice(), [(table, _)] if is_read_before_commit(tx, table)?);
     let is_by_key = matches!(write.targets.as_slice(), [target] if is_by_key(tx, sql, target)?);
+    let upserted = match write.targets.as_slice() {
+        [target] if holds && write.prefix.is_empty() => upserted_row(tx, sql, target)?,
+        _ => None,
+    };
     let prefix = write.prefix.clone();
-    let written = Written { sql, given: &given, prefix, tables, repeatable, may_skip_log, holds, is_by_key };
+    let written = Written { sql, given: &given, prefix, tables, repeatable, may_skip_log, holds, is_by_key, upserted };
     let run = |tx: &mut Writer<'_, 's>, written: &Written<'_, 's>| {
         tx.for_statement(|tx| tx.tracker()?.write(written).map_err(Error::typed_at(0)))
     };

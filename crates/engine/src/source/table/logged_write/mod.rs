@@ -37,6 +37,8 @@ pub struct Written<'a, 's> {
     pub holds: bool,
     /// Whether it picks one row by a unique key.
     pub is_by_key: bool,
+    /// For an upsert, a condition that picks all the rows which it may change or add.
+    pub upserted: Option<String>,
 }
 
 /// What of a plain UPDATE or DELETE gives the same values when it is evaluated twice.
@@ -140,6 +142,12 @@ impl Tracker<'_> {
             self.known.count_logged(table, changes, growth);
             return connection.as_user(|_| written.given.start(written.sql)?.finish());
         }
+        if let ([(table, Some(Reach::Conflicting(_)))], Some(condition)) =
+            (written.tables.as_slice(), &written.upserted)
+            && let Some(results) = self.upsert(written, table, condition)?
+        {
+            return Ok(results);
+        }
         for (table, reach) in &written.tables {
             self.suspend(table).map_err(DbError::without_position)?;
             if reach.is_none() {
@@ -173,6 +181,33 @@ impl Tracker<'_> {
         let results =
             results.map_err(|error| if statement == written.sql { error } else { error.without_position() })?;
         self.log_after(written, &owed).map_err(DbError::without_position).map(|()| results)
+    }
+
+    /// Runs an upsert, and takes in the rows that `condition` picks before and after. `None` if it has done nothing.
+    fn upsert<'s>(
+        &mut self,
+        written: &Written<'_, 's>,
+        table: &TrackedTable,
+        condition: &str,
+    ) -> DbResult<Option<Results<'s>>> {
+        let (connection, columns) = (self.connection, column_list(table, false));
+        let [old, new] = [-1, 1].map(|weight| {
+            format!("SELECT {columns}{weight}::BIGINT AS {MULTIPLICITY} FROM {} WHERE {condition}", table.sql_name())
+        });
+        if !written.binds(&old) {
+            return Ok(None);
+        }
+        let read = |query: &str| {
+            connection.as_user(|_| written.given.collect(connection, query)).map_err(DbError::without_position)
+        };
+        let old = read(&old)?;
+        let results = connection.as_user(|_| written.given.start(written.sql)?.finish())?;
+        let new = read(&new)?;
+        for rows in [&old, &new].into_iter().filter(|rows| rows.rows > 0) {
+            self.add_changes(table, rows, written.holds).map_err(DbError::without_position)?;
+        }
+        self.known.count_logged(table, old.rows + new.rows, new.rows as i64 - old.rows as i64);
+        Ok(Some(results))
     }
 
     /// For a write of so many rows to a watched table.
