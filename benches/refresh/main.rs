@@ -12,6 +12,7 @@ mod measure;
 mod serve;
 mod small;
 mod sweep;
+mod transactions;
 mod windows;
 
 use std::path::{Path, PathBuf};
@@ -26,15 +27,18 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 struct Arguments {
-    /// The TPC-H scale factor, and a factor for the rows of `job` and `modes`
+    /// The TPC-H scale factor, and a factor for the rows of `job`, `modes`, `clients`, `by-key` and `long-load`
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
     /// Where to draw speed-up against the size of the change, as SVG
     #[arg(long)]
     chart: Option<PathBuf>,
-    /// How long `serve` keeps up its load
+    /// How long `serve` and `long-load` keep up their load; `clients` and `by-key` take a tenth of it for each figure
     #[arg(long, default_value_t = 30)]
     seconds: u32,
+    /// How many clients write in `long-load`
+    #[arg(long, default_value_t = 1)]
+    writers: usize,
     /// DuckDB's `threads` for `serve`
     #[arg(long)]
     threads: Option<u32>,
@@ -49,11 +53,16 @@ struct Arguments {
 /// A section gets an empty folder.
 type Section = fn(&Arguments, &Path) -> Result<()>;
 
-const SECTIONS: [(&str, Section); 18] = [
+const SECTIONS: [(&str, Section); 21] = [
     ("job", |arguments, folder| job::whole_jobs(arguments.scale, folder)),
     ("modes", |arguments, folder| job::modes(arguments.scale, folder)),
     ("sweep", |arguments, folder| sweep::run(arguments.scale, folder, arguments.chart.as_deref())),
     ("on-commit", |_, folder| small::on_commit(folder)),
+    ("clients", |arguments, folder| transactions::clients(folder, arguments.scale, arguments.seconds)),
+    ("by-key", |arguments, folder| transactions::by_key(folder, arguments.scale, arguments.seconds)),
+    ("long-load", |arguments, folder| {
+        transactions::long_load(folder, arguments.scale, arguments.seconds, arguments.writers)
+    }),
     ("scattered", |_, folder| small::scattered_keys(folder)),
     ("shapes", |_, _| small::shapes()),
     ("writes", |_, folder| large::writes(folder)),

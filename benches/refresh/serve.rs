@@ -30,14 +30,14 @@ const VIEWS: [(&str, &str); 5] = [
     ("large", "SELECT id, store, cents FROM orders WHERE cents >= 499"),
 ];
 
-struct Server {
+pub struct Server {
     process: Child,
     url: String,
     file: PathBuf,
 }
 
 impl Server {
-    fn start(folder: &Path, threads: Option<u32>) -> Result<Self> {
+    pub fn start(folder: &Path, threads: Option<u32>) -> Result<Self> {
         let (file, mut command) = (folder.join("served.db"), Command::new(env!("CARGO_BIN_EXE_openivm")));
         command.args(["serve", "--quiet", "--listen", "127.0.0.1:0", "--db"]).arg(&file).env_remove("OPENIVM_PASSWORD");
         command.args(threads.map(|threads| format!("--cmd=SET threads = {threads}")));
@@ -46,15 +46,15 @@ impl Server {
         Ok(Self { process, url, file })
     }
 
-    fn connect(&self) -> Result<Client> {
+    pub fn connect(&self) -> Result<Client> {
         Ok(Client::connect(self.url.trim(), NoTls)?)
     }
 
-    fn megabytes(&self, kind: &str) -> Result<String> {
+    pub fn megabytes(&self, kind: &str) -> Result<String> {
         megabytes_of(self.process.id(), kind)
     }
 
-    fn file_megabytes(&self) -> String {
+    pub fn file_megabytes(&self) -> String {
         let size = |path: &Path| path.metadata().map_or(0, |found| found.len());
         format!("{:.1}", (size(&self.file) + size(&self.file.with_extension("db.wal"))) as f64 / 1e6)
     }
