@@ -15,7 +15,7 @@ pub use cli::main;
 pub use db::{ErrorClass, FromValue, Interrupter, Value};
 /// The release of Arrow whose batches [`Session::append`] takes and [`Session::query_arrow`] gives.
 pub use duckdb::arrow;
-pub use engine::error::{Error, ErrorKind, Result};
+pub use engine::error::{Error, ErrorKind, Notice, Result};
 pub use engine::refresh::{Method, Refreshed};
 pub use engine::session::{Batches, Column, Row, Rows, Table};
 pub use library::{Database, Session};

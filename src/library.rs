@@ -4,7 +4,7 @@ use std::path::Path;
 
 use db::{Interrupter, Value};
 use duckdb::arrow::array::RecordBatch;
-use engine::error::Result;
+use engine::error::{Notice, Result};
 use engine::refresh::Refreshed;
 use engine::session::{Batches, Rows, Runner, Table};
 
@@ -122,6 +122,12 @@ impl Session {
     /// Refreshes a view, and those that `openivm_cascade_refresh` adds, in order. The name is as in SQL.
     pub fn refresh(&mut self, view: &str) -> Result<Vec<Refreshed>> {
         self.0.refresh(view.to_owned())
+    }
+
+    /// The notes and warnings that the shell would have printed, since this was last called. Of those from before the
+    /// last call of another method, it keeps a hundred.
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        std::mem::take(self.0.notices())
     }
 
     /// A handle by which another thread can cancel this session's statements.

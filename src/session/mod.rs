@@ -70,6 +70,9 @@ impl Runner for Session {
     }
 
     fn run_with(&mut self, sql: &str, parameters: Option<&[Value]>) -> Result<Outcome<'_>> {
+        if parameters.is_some() {
+            self.drop_old_notices();
+        }
         match self {
             Self::Local(own) => own.run_with(sql, parameters),
             Self::Served(own) => own.run(sql, parameters),

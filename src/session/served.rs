@@ -172,7 +172,6 @@ impl Served {
 
     pub(super) fn start(&mut self, sql: &str, parameters: Option<&[Value]>) -> Result<Ran> {
         self.connection.forget_interrupt();
-        self.state.notices.retain(|_| parameters.is_none());
         let resets_zone = ["reset timezone", "reset session timezone", "reset global timezone", "reset time zone"];
         let own_zone = (sql.len() < 200 && resets_zone.iter().any(|words| Cursor::new(sql).sees(words)))
             .then(|| self.set_own_zone.clone());

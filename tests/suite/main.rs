@@ -13,6 +13,7 @@ mod duckdb_facts;
 mod faults;
 mod files;
 mod follow;
+mod groups;
 mod held;
 mod kafka;
 mod kept;

@@ -38,7 +38,6 @@ pub enum ErrorKind {
 
 /// Something that the user should know, beside a statement's result.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[doc(hidden)]
 pub enum Notice {
     Note(String),
     Warning(String),

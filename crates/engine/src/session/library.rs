@@ -21,10 +21,17 @@ pub const APPENDED: &str = "openivm_appended";
 pub trait Runner {
     fn reads_spark(&self) -> bool;
 
-    /// With `parameters`, `sql` must be exactly one statement. The notices of earlier ones are then dropped.
+    /// With `parameters`, `sql` must be exactly one statement.
     fn run_with(&mut self, sql: &str, parameters: Option<&[Value]>) -> Result<Outcome<'_>>;
 
     fn notices(&mut self) -> &mut Vec<Notice>;
+
+    /// A program may never take them.
+    fn drop_old_notices(&mut self) {
+        const MOST_KEPT: usize = 100;
+        let notices = self.notices();
+        notices.drain(..notices.len().saturating_sub(MOST_KEPT));
+    }
 
     /// Due after reading a statement's rows has failed.
     fn after_error(&mut self);
@@ -33,7 +40,7 @@ pub trait Runner {
     fn run_script<T: Default>(&mut self, script: &str, read: fn(Results) -> Result<T>) -> Result<T> {
         let (mut splitter, mut last) = (statements(script), T::default());
         while let Some(piece) = splitter.next_in(&|| self.reads_spark()) {
-            self.notices().clear();
+            self.drop_old_notices();
             let rows = self.run_with(&piece.text, None).map(Outcome::rows);
             let result = rows.and_then(|rows| rows.map_or_else(|| Ok(T::default()), read));
             last = result.inspect_err(|_| self.after_error())?;
@@ -122,7 +129,7 @@ impl Session {
     }
 
     pub fn refresh(&mut self, view: &str) -> Result<Vec<Refreshed>> {
-        self.client.notices.clear();
+        self.drop_old_notices();
         writing(&mut self.caller(), |tx| refresh_all_or_fail(tx, &[Name::parse(view)], &RefreshOptions::default()))
     }
 
@@ -132,7 +139,7 @@ impl Session {
 
     /// Also gives the statement with its parameters numbered.
     pub fn with_parameters(&mut self, statement: &str, parameters: &[Value]) -> Result<(Caller<'_>, String)> {
-        self.client.notices.clear();
+        self.drop_old_notices();
         let refusal = |message: String| Err(Error::of_class(ErrorClass::InvalidInput, message));
         let mut pieces = statements(statement);
         let (Some(piece), None) = (pieces.next_in(&|| self.reads_spark()), pieces.next_in(&|| self.reads_spark()))
