@@ -3,12 +3,17 @@
 
 mod answers;
 mod chart;
+mod command;
 mod data;
 mod files;
+mod follow;
 mod job;
 mod kafka;
 mod large;
 mod measure;
+#[path = "../../tests/suite/postgres_server.rs"]
+#[allow(dead_code, reason = "the tests use the rest")]
+mod postgres_server;
 mod serve;
 mod small;
 mod sweep;
@@ -53,7 +58,7 @@ struct Arguments {
 /// A section gets an empty folder.
 type Section = fn(&Arguments, &Path) -> Result<()>;
 
-const SECTIONS: [(&str, Section); 21] = [
+const SECTIONS: [(&str, Section); 22] = [
     ("job", |arguments, folder| job::whole_jobs(arguments.scale, folder)),
     ("modes", |arguments, folder| job::modes(arguments.scale, folder)),
     ("sweep", |arguments, folder| sweep::run(arguments.scale, folder, arguments.chart.as_deref())),
@@ -76,6 +81,7 @@ const SECTIONS: [(&str, Section); 21] = [
     ("cycles", |_, folder| large::cycles(folder)),
     ("serve", |arguments, folder| serve::live(folder, arguments.seconds, arguments.threads)),
     ("transfers", |_, folder| serve::transfers(folder)),
+    ("follow", |arguments, folder| follow::run(arguments.scale, folder)),
     ("kafka", |_, folder| kafka::run(folder)),
 ];
 

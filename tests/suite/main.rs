@@ -27,6 +27,7 @@ mod on_change;
 mod on_commit;
 mod pipelines;
 mod postgres;
+mod postgres_server;
 mod published;
 mod queries;
 mod random_query;

@@ -1,76 +1,20 @@
-//! A registry in a real PostgreSQL. Each test starts its own server, from the programs in the folder that
-//! `OPENIVM_TEST_POSTGRES` names. `.ci/run` sets that up.
+//! A registry in a real PostgreSQL. Each test starts its own server.
 
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use crate::postgres_server::Server;
 use crate::support::{Sandbox, free_port, outcome, session, value};
 
-const NOBODY: u32 = 65534;
-
-pub struct Server(tempfile::TempDir);
-
 impl Server {
-    pub fn new() -> Self {
-        let server = Self(tempfile::tempdir().unwrap());
-        std::fs::write(server.0.path().join("password"), "hunter2").unwrap();
-        if server.0.path().metadata().unwrap().uid() == 0 {
-            std::os::unix::fs::chown(server.0.path(), Some(NOBODY), None).unwrap();
-        }
-        server.program(
-            "initdb",
-            &["-D", "data", "-E", "UTF8", "-U", "worker", "-A", "scram-sha-256", "--pwfile=password", "--no-sync"],
-        );
-        server.start();
-        server
-    }
-
-    pub fn program(&self, name: &str, arguments: &[&str]) -> bool {
-        let mut command = Command::new(format!("{}/{name}", std::env::var("OPENIVM_TEST_POSTGRES").unwrap()));
-        command.uid(self.0.path().metadata().unwrap().uid()).current_dir(self.0.path());
-        command.args(arguments).stdout(Stdio::null()).status().unwrap().success()
-    }
-
-    pub fn start(&self) {
-        let options = format!("-c listen_addresses= -c fsync=off -c wal_level=logical -k {}", self.0.path().display());
-        assert!(self.program("pg_ctl", &["start", "-D", "data", "-l", "log", "-o", &options]));
-    }
-
-    pub fn stop(&self) -> bool {
-        self.program("pg_ctl", &["stop", "-D", "data", "-m", "immediate"])
-    }
-
-    pub fn address(&self) -> String {
-        format!("host={} user=worker dbname=postgres password=hunter2", self.0.path().display())
-    }
-
-    /// For `PGHOST`.
-    pub fn host(&self) -> &std::path::Path {
-        self.0.path()
-    }
-
-    pub fn client(&self) -> postgres::Client {
-        postgres::Client::connect(&self.address(), postgres::NoTls).unwrap()
-    }
-
-    pub fn number(&self, query: &str) -> i64 {
-        self.client().query_one(query, &[]).unwrap().get(0)
-    }
-
     fn await_leases(&self, count: i64) {
         let is_so = |_| {
             std::thread::sleep(Duration::from_millis(20));
             self.number("SELECT count(*) FROM main.openivm_leases WHERE expires_at > now()") == count
         };
         assert!((0..1500).any(is_so));
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.stop();
     }
 }
 

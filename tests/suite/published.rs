@@ -2,7 +2,7 @@
 
 use openivm::Session;
 
-use crate::postgres::Server;
+use crate::postgres_server::Server;
 use crate::support::*;
 
 fn create(server: &Server, name: &str, query: &str) -> String {

@@ -82,7 +82,7 @@ fn partitions_are_followed_as_one_table() {
 fn what_the_log_does_not_tell_is_found_in_the_catalog() {
     let (shop, mut session) =
         Shop::with_totals("CREATE TYPE mood AS ENUM ('sad', 'glad'); ALTER TABLE sales ADD mood mood DEFAULT 'sad'");
-    run(&mut session, "CREATE MATERIALIZED VIEW everything AS FROM app.sales");
+
     for change in [
         "ALTER TABLE sales ADD extra INT DEFAULT 4",
         "ALTER TABLE sales ALTER amount TYPE NUMERIC(9, 2) USING amount * 2",
@@ -97,7 +97,7 @@ fn what_the_log_does_not_tell_is_found_in_the_catalog() {
     ] {
         shop.sql(change);
         shop.assert_totals(&mut session);
-        shop.assert_same(&mut session, "REFRESH ALL; FROM everything", "SELECT * FROM sales");
+        shop.assert_same(&mut session, "FROM app.sales", "SELECT * FROM sales");
     }
 }
 

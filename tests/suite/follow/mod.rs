@@ -11,7 +11,7 @@ use std::process::Command;
 use openivm::Session;
 use postgres::SimpleQueryMessage;
 
-use crate::postgres::Server;
+use crate::postgres_server::Server;
 use crate::support::*;
 
 /// A server, and a file that has it attached as `app`.

@@ -43,7 +43,7 @@ fn a_client_of_the_server_can_name_a_table_first() {
     eventually(|| connect().is_ok());
     let mut client = connect().unwrap();
     assert_eq!(client.query_one("SELECT store FROM app.sales WHERE id = $1", &[&5]).unwrap().get::<_, i32>(0), 2);
-    client.batch_execute("CREATE MATERIALIZED VIEW sold REFRESH ON COMMIT AS SELECT count(*) FROM app.sales").unwrap();
+    client.batch_execute("CREATE MATERIALIZED VIEW sold REFRESH ON CHANGE AS SELECT count(*) FROM app.sales").unwrap();
     shop.sql("DELETE FROM sales WHERE id = 1");
     eventually(|| client.query_one("FROM sold", &[]).unwrap().get::<_, i64>(0) == 8);
     assert!(client.batch_execute("DETACH app").is_err());

@@ -6,7 +6,7 @@ use super::*;
 #[ignore = "needs PostgreSQL"]
 fn each_obstacle_comes_with_the_command_that_removes_it() {
     let shop = Shop::new(
-        "CREATE ROLE etl LOGIN PASSWORD 'hunter2'; CREATE ROLE shop; CREATE UNLOGGED TABLE t (n INT); INSERT INTO t VALUES (1);
+        "CREATE ROLE etl LOGIN PASSWORD 'hunter2'; CREATE ROLE shop; CREATE UNLOGGED TABLE t (n INT);
          ALTER TABLE t OWNER TO shop, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE VIEW plain AS SELECT 1",
     );
     let (mut session, attach) = (shop.sandbox.open(), shop.attach().replace("worker", "etl"));
@@ -22,6 +22,7 @@ fn each_obstacle_comes_with_the_command_that_removes_it() {
         &refusal(&mut session, &attach.replace("cdc", "cdc, SLOT 'a'")),
         "its options are SCHEMA and PUBLICATION",
     );
+    shop.sql("INSERT INTO t VALUES (1)");
     let mut commands = Vec::new();
     while let Err(error) = session.execute(&format!("{attach}; FROM app.t")) {
         let command =

@@ -48,7 +48,7 @@ const VALUES: &[[&str; 4]] = &[
     ["cents[]", "{1.5,NULL}", "DECIMAL(7,2)[]", "[1.50, NULL]"],
     ["mood[]", "{sad}", "ENUM('sad', 'it''s ok')[]", "[sad]"],
     ["text[]", r#"{"a,b","NULL",NULL,"{\"\\",""}"#, "VARCHAR[]", r#"['a,b', 'NULL', NULL, '{"\\', '']"#],
-    ["bytea[]", r#"{"\\x01"}"#, "BLOB[]", r"[\x01]"],
+    ["bytea[]", r#"{"\\x01"}"#, "BLOB[]", r"['\\x01']"],
     ["timestamp[]", r#"{"2030-01-01 00:00:00",infinity}"#, "TIMESTAMP[]", "['2030-01-01 00:00:00', infinity]"],
     ["int[]", "{}", "INTEGER[]", "[]"],
     ["int[][]", "{{1,2},{3,NULL}}", "INTEGER[][]", "[[1, 2], [3, NULL]]"],

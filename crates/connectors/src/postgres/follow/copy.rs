@@ -48,9 +48,10 @@ impl Snapshot {
     /// Keeps the tables from being altered, and gives their shapes as of the snapshot. A table that was rewritten since
     /// would look empty, so the caller must check that they are still the same.
     pub fn hold(&mut self, origin: &Origin, names: &[&str], meanwhile: Meanwhile) -> DbResult<Vec<Shape>> {
-        let tables = list(names, |name| qualified(&[&origin.schema, name]));
-        let script =
-            format!("LOCK {tables} IN ACCESS SHARE MODE; {}", shape::statement(origin.scope(), names.iter().copied()));
+        // Unlike `LOCK`, this needs no right to the columns that are not published.
+        let locks: String =
+            names.iter().map(|name| format!("SELECT FROM {} LIMIT 0;", qualified(&[&origin.schema, name]))).collect();
+        let script = format!("{locks} {}", shape::statement(origin.scope(), names.iter().copied()));
         match self.wire.query(&script, meanwhile) {
             Err(_) if self.wire.state == "42P01" => Ok(Vec::new()),
             rows => shape::parsed(rows?),

@@ -112,8 +112,8 @@ impl RemoteSource for FollowedSource {
                 let failure = SharedLinks::of(tx, &self.origin).wait_for(tx, &self.origin)?.failure.clone();
                 failure.map_or(Ok(()), |(error, _)| Err(error))
             }
-            // A write does not wait for PostgreSQL, and a transaction that others have overtaken keeps to its snapshot.
-            _ if tx.client.keeps_writers_waiting || tx.has_missed_commits() || tx.is_rehearsing() => Ok(()),
+            // A transaction that others have overtaken keeps to its snapshot.
+            _ if tx.has_missed_commits() || tx.is_rehearsing() => Ok(()),
             _ => take_in(tx, &self.origin, Some(&self.table)),
         }
     }

@@ -219,13 +219,20 @@ fn spelled<'a>(kind: &Kind, text: &'a str, seen: &mut Seen) -> Option<Cow<'a, st
             text.ends_with(|last: char| last.is_ascii_digit())
         }
         Kind::Enum(labels) => labels.iter().any(|label| label == text),
-        // PostgreSQL's `json` takes half of a surrogate pair.
-        Kind::Json if text.contains("\\ud") || text.contains("\\uD") => {
-            serde_json::from_str::<serde_json::Value>(text).is_ok()
-        }
+        Kind::Json => !text.contains("\\u") || has_whole_characters(text),
         _ => true,
     };
     fits.then_some(text.into())
+}
+
+/// PostgreSQL's `json` takes half of a surrogate pair, and DuckDB's does not.
+fn has_whole_characters(json: &str) -> bool {
+    let json = json.replace("\\\\", " ");
+    let units = json.split("\\u").skip(1).flat_map(|rest| {
+        let unit = rest.get(..4).and_then(|digits| u16::from_str_radix(digits, 16).ok());
+        unit.into_iter().chain((rest.len() > 4).then_some(0))
+    });
+    char::decode_utf16(units).all(|character| character.is_ok())
 }
 
 fn date_of(text: &str, is_before_christ: bool) -> Option<NaiveDate> {
