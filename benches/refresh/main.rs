@@ -9,6 +9,7 @@ mod files;
 mod follow;
 mod job;
 mod kafka;
+mod lake;
 mod large;
 mod measure;
 #[path = "../../tests/suite/postgres_server.rs"]
@@ -58,7 +59,7 @@ struct Arguments {
 /// A section gets an empty folder.
 type Section = fn(&Arguments, &Path) -> Result<()>;
 
-const SECTIONS: [(&str, Section); 22] = [
+const SECTIONS: [(&str, Section); 23] = [
     ("job", |arguments, folder| job::whole_jobs(arguments.scale, folder)),
     ("modes", |arguments, folder| job::modes(arguments.scale, folder)),
     ("sweep", |arguments, folder| sweep::run(arguments.scale, folder, arguments.chart.as_deref())),
@@ -81,6 +82,7 @@ const SECTIONS: [(&str, Section); 22] = [
     ("cycles", |_, folder| large::cycles(folder)),
     ("serve", |arguments, folder| serve::live(folder, arguments.seconds, arguments.threads)),
     ("transfers", |_, folder| serve::transfers(folder)),
+    ("lake", |arguments, folder| lake::run(arguments.scale, folder)),
     ("follow", |arguments, folder| follow::run(arguments.scale, folder)),
     ("kafka", |_, folder| kafka::run(folder)),
 ];

@@ -10,7 +10,7 @@ use engine::inspect::PARTS;
 use crate::render::{ColorChoice, Format};
 
 const AFTER_HELP: &str = "\
-DuckDB's spellings work too: -csv, -json, -jsonlines, -markdown, -line, -box, -readonly, -init FILE, -cmd SQL, -noheader.
+DuckDB's spellings work too: -csv, -json, -jsonlines, -markdown, -line, -box, -readonly, -unsigned, -init FILE, -cmd SQL, -noheader.
 
 Exit codes: 0 success, 1 failure, 2 wrong usage, 75 the file is locked, 130 interrupted.";
 
@@ -44,6 +44,9 @@ pub struct Common {
     /// Open the database for reading only
     #[arg(long, global = true)]
     pub readonly: bool,
+    /// Allow extensions that DuckDB has not signed, such as one that you built
+    #[arg(long, global = true)]
+    pub unsigned: bool,
     /// How long to wait for a locked file, such as 30s or 2m
     #[arg(long, global = true, value_name = "DURATION", value_parser = duration)]
     pub wait: Option<Duration>,
@@ -319,7 +322,7 @@ pub fn translate(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString>
             (_, "-csv" | "-json" | "-jsonlines" | "-markdown" | "-line" | "-box" | "-table") => {
                 Some(format!("--format={}", &text[1..]))
             }
-            (_, "-readonly" | "-init" | "-cmd" | "-version" | "-help") => Some(format!("-{text}")),
+            (_, "-readonly" | "-unsigned" | "-init" | "-cmd" | "-version" | "-help") => Some(format!("-{text}")),
             (_, "-header") => Some("--cmd=.headers on".to_owned()),
             (_, "-noheader") => Some("--cmd=.headers off".to_owned()),
             // This is how we behave anyway.

@@ -124,7 +124,8 @@ fn open(command: &Command, named: Option<PathBuf>, common: &Common) -> Result<Co
     if let Some(path) = path.as_ref().filter(|path| read_only && !common.readonly && served_at(path).is_none()) {
         warn(repair_torn_block(path)?.map(Notice::Warning).into_iter().collect());
     }
-    let session = Database { path, read_only, wait, must_hold: matches!(command, Command::Serve(_)) }.open()?;
+    let (must_hold, allows_unsigned) = (matches!(command, Command::Serve(_)), common.unsigned);
+    let session = Database { path, read_only, wait, must_hold, allows_unsigned }.open()?;
     let mut console = Console::new(session, common.format, common.color, common.quiet)?;
     console.set_job_runner(common.job_runner.clone().map(|words| words.0).unwrap_or_default())?;
     // Its output is a program, and nothing else.

@@ -32,21 +32,23 @@ pub struct Database {
     pub wait: Duration,
     /// Whether this process must hold the file itself, and cannot go through a server.
     pub must_hold: bool,
+    pub allows_unsigned: bool,
 }
 
 impl Database {
     pub fn open(&self) -> Result<Session> {
+        let options = Vec::from_iter(self.allows_unsigned.then(|| ("allow_unsigned_extensions".into(), "true".into())));
         let Some(path) = self.path.as_ref().filter(|path| !["", ":memory:"].contains(&&*path.to_string_lossy())) else {
             return if self.read_only {
                 Err(anyhow!("a database in memory cannot be read-only; name a file"))
             } else {
-                Ok(Session::in_memory()?)
+                Ok(session::Database::open_here(None, false, &options)?.connect()?)
             };
         };
         let started = Instant::now();
         loop {
             let open = if self.must_hold { session::Database::open_here } else { session::Database::open };
-            match open(Some(path), self.read_only, &[]).and_then(|database| database.connect()) {
+            match open(Some(path), self.read_only, &options).and_then(|database| database.connect()) {
                 Err(error) if error.kind() == ErrorKind::Locked && started.elapsed() < self.wait => {
                     std::thread::sleep(Duration::from_millis(50))
                 }

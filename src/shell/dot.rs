@@ -162,7 +162,10 @@ impl Console {
                 self.listing("database, file, read_only BOOLEAN", rows)?;
             }
             (".open", [] | [_]) => {
-                self.open(Database { path: words.first().map(Into::into), read_only: flagged, ..Database::default() })?
+                let allows_unsigned =
+                    self.look_up("SELECT current_setting('allow_unsigned_extensions')")? == [["true"]];
+                let path = words.first().map(Into::into);
+                self.open(Database { path, read_only: flagged, allows_unsigned, ..Database::default() })?
             }
             (".read", [path]) => self.run_file(Path::new(path))?,
             (".import", words) => self.import(words).ok_or_else(usage)??,

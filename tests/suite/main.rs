@@ -10,6 +10,7 @@ mod constants;
 mod constructs;
 mod docs;
 mod duckdb_facts;
+mod ducklake;
 mod faults;
 mod files;
 mod follow;

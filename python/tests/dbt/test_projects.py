@@ -1,6 +1,7 @@
 """Whole projects, as users run them."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -167,6 +168,29 @@ def model(dbt, session):
         for _ in range(2):
             run_dbt(["run"])
             assert project.run_sql("FROM {schema}.total", fetch="one") == (12,)
+
+
+@pytest.mark.skipif("OPENIVM_TEST_DUCKLAKE" not in os.environ, reason="needs a DuckLake extension")
+class TestInALake(Shop):
+    @pytest.fixture(scope="class")
+    def dbt_profile_target(self, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("lake")
+        return {
+            "type": "openivm",
+            "path": f"ducklake:{folder}/lake.db",
+            "threads": 2,
+            "extensions": [os.environ["OPENIVM_TEST_DUCKLAKE"]],
+            "config_options": {"allow_unsigned_extensions": True, "extension_directory": str(folder)},
+            "settings": {"openivm_refresh_mode": "incremental"},
+        }
+
+    def test_views_follow_a_load_and_a_changed_model(self, project, best):
+        assert build()["totals"] == "created, 2 rows"
+        project.run_sql("INSERT INTO {schema}.sales VALUES (9, 1, 5)")
+        messages = build("--select", "totals+")
+        assert (messages["totals"], messages["best"], best()) == (*["incremental, +0 ~1 -0 rows"] * 2, 65)
+        edit("totals.sql", "sum(amount)", "2 * sum(amount)")
+        assert build(sales=11)["totals"].startswith("rebuilt") and best() == 140
 
 
 class Served:

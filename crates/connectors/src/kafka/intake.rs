@@ -129,7 +129,12 @@ fn apply(tx: &mut Writer, topic: &Topic, records: &Records) -> Result<()> {
 /// Deletes the rows that agree with one of `keys` in these columns.
 pub(super) fn remove_rows(tx: &mut Writer, topic: &Topic, keys: &Collection, columns: &[String]) -> Result<()> {
     let (table, same) = (topic.table.sql(&topic.home), same_key(columns));
-    write_rows(tx, &format!("DELETE FROM {table} AS own USING openivm_records AS other WHERE {same}"), keys).map(drop)
+    write_rows(
+        tx,
+        &format!("DELETE FROM {table} AS own WHERE EXISTS (SELECT 1 FROM openivm_records AS other WHERE {same})"),
+        keys,
+    )
+    .map(drop)
 }
 
 /// The condition that the rows `own` and `other` agree in these columns.

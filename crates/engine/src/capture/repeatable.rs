@@ -1,7 +1,7 @@
 //! Which parts of a write may be evaluated a second time, to log it, without changing what it does.
 
 use compiler::sql::{identifier, list};
-use compiler::syntax::{Name, Reach, Token, Write, tokens};
+use compiler::syntax::{Name, Reach, Token, Write, table_references, tokens};
 use db::{Queryable, params};
 
 use crate::bind::{columns_of, mentions_volatile};
@@ -11,8 +11,8 @@ use crate::source::Repeatable;
 use crate::transaction::ReadTransaction;
 
 /// Words that stand before a bracket and call no function.
-const BEFORE_BRACKETS: [&str; 11] =
-    ["in", "and", "or", "not", "between", "when", "then", "else", "cast", "coalesce", "decimal"];
+const BEFORE_BRACKETS: [&str; 13] =
+    ["in", "and", "or", "not", "between", "when", "then", "else", "cast", "coalesce", "decimal", "enum", "exists"];
 
 fn has_subquery(text: &str) -> bool {
     let words: Vec<Token> = tokens(text).collect();
@@ -23,7 +23,8 @@ fn has_subquery(text: &str) -> bool {
     words.windows(2).any(starts_query)
 }
 
-/// Whether an expression has no subquery, and calls only functions that give the same result twice.
+/// Whether an expression reads no table, and calls only functions that give the same result twice. It may read rows
+/// that came with the statement.
 pub(super) fn is_repeatable(tx: &mut ReadTransaction, expression: &str) -> Result<bool> {
     let (words, connection): (Vec<Token>, _) = (tokens(expression).collect(), tx.connection());
     // These call a function without brackets, and a macro can take its place.
@@ -31,7 +32,12 @@ pub(super) fn is_repeatable(tx: &mut ReadTransaction, expression: &str) -> Resul
         word.text.to_ascii_lowercase().starts_with("current_")
             || word.is_any(&["user", "session_user", "localtime", "localtimestamp"])
     };
-    if has_subquery(expression)
+    let reads_only_given = || {
+        let (given, named) = (tx.given().tables, table_references(expression));
+        let is_given = |name: &Name| name.0.len() == 1 && given.iter().any(|(own, _)| own == name.last());
+        !named.is_empty() && named.iter().all(|(_, name)| is_given(name))
+    };
+    if (has_subquery(expression) && !reads_only_given())
         || mentions_volatile(expression)
         || (words.iter().any(is_bare_call) && tx.schema().has_macros(connection)?)
     {

@@ -28,6 +28,8 @@ pub enum Property<'a> {
     OptionsOf(&'a ObjectName),
     /// The type and path of another database that views read.
     AttachmentOf(&'a str),
+    /// The folder of such a lake's data, if the lake has it as a relative path.
+    DataOf(&'a str),
     /// One of a connector, by its whole key.
     OfConnector(&'a str),
     /// What is on its way to the destination with this key.
@@ -107,6 +109,7 @@ impl Property<'_> {
             Self::DefaultCapture => "capture".to_owned(),
             Self::CaptureOf(name) => format!("capture of {}", table(name)),
             Self::OptionsOf(name) => format!("{OPTIONS_OF}{}", table(name)),
+            Self::DataOf(database) => format!("data of {}", database.to_lowercase()),
             Self::AttachmentOf(database) => format!("attachment of {}", database.to_lowercase()),
             Self::OfConnector(key) => key.to_owned(),
             Self::OutgoingTo(destination) => format!("{OUTGOING_TO}{destination}"),

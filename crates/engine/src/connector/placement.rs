@@ -7,6 +7,7 @@ use super::server::parse_address;
 use crate::catalog::{Host, Placement, View, anchored_file, database_path};
 use crate::error::{Error, Result};
 use crate::settings::{self, adopt_settings, own_settings};
+use crate::source::look_at_lakes;
 use crate::transaction::{Action, Caller, ReadTransaction, Writer, locked};
 
 /// `catalog` is empty, an attached database, the path of a DuckDB file, or the address of a PostgreSQL server.
@@ -118,6 +119,7 @@ fn settle_registry(tx: &mut Writer, home: &str, to: &Placement, rows: Option<Vec
 
 /// Before schedules and hooks are consulted: other processes edit a registry that is elsewhere.
 pub fn reread_registries(tx: &mut ReadTransaction) -> Result<()> {
+    look_at_lakes(tx)?;
     let homes = tx.catalog()?.homes_with_remote_registry();
     if homes.is_empty() {
         return Ok(());
@@ -148,9 +150,6 @@ pub fn under_lease<T>(tx: &mut Writer, view: &View, work: impl FnOnce(&mut Write
         Ok(lease) => lease,
     };
     tx.client.leases.push(lease);
-    if view.definition.is_in_lake {
-        tx.forget_databases();
-    }
     let result = reread_registries(tx).and_then(|()| work(tx));
     // The next holder must find the schedule as this one left it.
     tx.deliver_outbox();

@@ -109,6 +109,7 @@ fn last_scan(tx: &mut ReadTransaction, table: &TrackedTable, latest: &HashMap<Id
 /// Of the named views or of all, each after those that it reads.
 pub fn status(tx: &mut Caller, names: &[String]) -> Result<Vec<Status>> {
     tx.reading(|tx| {
+        source::look_at_lakes(tx)?;
         let views = tx.find_views(names)?;
         let all = cascading(tx, views.clone(), Cascade::Upstream)?;
         let backlogs = backlogs_of(tx, &all)?;
@@ -130,6 +131,7 @@ pub struct Survey {
 
 pub fn survey(tx: &mut Caller, names: &[String]) -> Result<Survey> {
     tx.reading(|tx| {
+        source::look_at_lakes(tx)?;
         let views = tx.find_views(names)?;
         let all = cascading(tx, views.clone(), Cascade::Upstream)?;
         let backlogs = backlogs_of(tx, &all)?;

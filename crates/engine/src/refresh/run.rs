@@ -113,6 +113,8 @@ fn refresh_each(
                     .take_while(|view| is_due(view) && is_self_contained(tx, view).unwrap_or(false))
                     .cloned()
                     .collect(),
+                // A lake has the history of a view only once that is committed.
+                Pace::InOneCommit if view.definition.is_in_lake => Vec::new(),
                 // A transaction writes one database.
                 Pace::InOneCommit => rest.filter(|other| other.home == view.home && is_due(other)).cloned().collect(),
             };

@@ -9,10 +9,26 @@ use crate::connector::before_naming;
 use crate::error::Result;
 use crate::schedule::{Reads, before_beginning_remote, before_reading, before_reading_remote, before_transaction};
 use crate::settings;
+use crate::source::look_at_lakes;
 use crate::transaction::{Caller, ReadTransaction};
 use crate::view::warn_of_stale_views;
 
 pub fn catch_up(tx: &mut Caller, sql: &str, statement: &Statement) -> Result<()> {
+    use Statement::{ChangeView, CreateView, DropView, Refresh, Report, Schema, ShowCreate, ShowViews};
+    let is_about_views = matches!(
+        statement,
+        ChangeView(_)
+            | CreateView(_)
+            | DropView { .. }
+            | Refresh { .. }
+            | Report { .. }
+            | Schema(_)
+            | ShowCreate(_)
+            | ShowViews
+    );
+    if is_about_views && !tx.in_transaction() {
+        tx.reading(look_at_lakes)?;
+    }
     let only_reads = match statement {
         Statement::Read | Statement::Begin | Statement::Environment { .. } => true,
         Statement::Execute(name) => !tx.client.prepared.contains_key(name),

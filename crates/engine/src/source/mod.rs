@@ -23,6 +23,7 @@ use db::{Connection, DbResult, Scope, SharedRows};
 use self::clock::Clock;
 use self::files::Files;
 use self::lake::LakeSource;
+pub use self::lake::look_at_lakes;
 use self::pinned::Pinned;
 use self::remote::RemoteTable;
 use self::table::{Held, TableSource, reading_changes};
@@ -30,6 +31,7 @@ use crate::bind::{ObjectName, Pin, StandsFor, TableCopy};
 use crate::catalog::{Catalog, Follow, Reading, Reason, Store, Time, TrackedTable, View, Writing, database_type};
 use crate::connector::Backlogs;
 use crate::error::{Notice, Result};
+use crate::transaction::Uncommitted;
 
 /// One input of one view.
 pub trait Source {
@@ -88,6 +90,11 @@ pub trait Source {
     fn renamed_to(&self, _: &Connection) -> Result<Option<String>> {
         Ok(None)
     }
+
+    /// What became of the columns that the view uses, where no capture would notice.
+    fn misfit(&self, _: &Connection) -> Result<Option<String>> {
+        Ok(None)
+    }
 }
 
 /// What sources work with, inside the caller's transaction.
@@ -104,11 +111,12 @@ pub struct Tracker<'a, Access = Writing> {
     pub instant: Option<Time>,
     /// What other systems said of their sources, if they were just asked.
     pub backlogs: &'a Backlogs,
+    pub uncommitted: &'a Uncommitted,
 }
 
 impl<Access> Tracker<'_, Access> {
     pub fn reading(&mut self) -> Tracker<'_, Reading> {
-        let Self { connection, opened, file, store, known, held, notices, instant, backlogs } = self;
+        let Self { connection, opened, file, store, known, held, notices, instant, backlogs, uncommitted } = self;
         Tracker {
             connection,
             opened,
@@ -119,6 +127,7 @@ impl<Access> Tracker<'_, Access> {
             notices,
             instant: *instant,
             backlogs,
+            uncommitted,
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::inspect::{create_statement, typed_name, with_clause};
 use crate::settings::result_settings;
 use crate::transaction::{Caller, ReadTransaction, search_path_of};
-use crate::view::{Comments, catalogs_of, in_order, is_displaced, with_attachments};
+use crate::view::{Comments, attach_options, catalogs_of, in_order, is_displaced, with_attachments};
 
 /// Its statements, without their semicolons.
 pub fn dump(tx: &mut Caller) -> Result<Vec<String>> {
@@ -51,17 +51,17 @@ pub fn dump(tx: &mut Caller) -> Result<Vec<String>> {
 
 /// The stored settings, and the databases and other systems that views read.
 fn surroundings(tx: &mut ReadTransaction, home: &str, views: &[std::sync::Arc<View>]) -> Result<Vec<String>> {
-    let (catalog, mut scripts, mut unknown) = (tx.catalog()?, Vec::new(), Vec::new());
+    let (connection, catalog, mut scripts, mut unknown) = (tx.connection(), tx.catalog()?, Vec::new(), Vec::new());
     scripts.extend(
         catalog.property(home, Property::DefaultCapture).map(|kind| format!("SET openivm_capture = {}", literal(kind))),
     );
     for other in views.iter().flat_map(|view| catalogs_of(view)).collect::<BTreeSet<&String>>() {
         match catalog.property(home, Property::AttachmentOf(other)).and_then(|stored| stored.split_once(' ')) {
             Some((kind, path)) => scripts.push(format!(
-                "ATTACH IF NOT EXISTS {} AS {} (TYPE {}, READ_ONLY)",
+                "ATTACH IF NOT EXISTS {} AS {} {}",
                 literal(path),
                 quoted_if_needed(other),
-                literal(kind)
+                attach_options(catalog, connection, [home, other, kind])?
             )),
             None => unknown.push(format!("{other} is not a plain file: attach it before you run the script")),
         }

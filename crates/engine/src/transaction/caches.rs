@@ -75,6 +75,8 @@ pub struct Findings {
     pub called_by_tables: HashMap<Place, (u64, Vec<String>)>,
     /// The stages that are to be put in order when no writer waits, with their views.
     pub to_recluster: HashSet<(Id, SharedId)>,
+    /// Where each attached lake stood when it was last looked at. `None` until the lakes are listed.
+    pub lakes: Option<Vec<(String, [u64; 2])>>,
     pub tables: Known,
     pub sizes: Sizes,
     pub statistics: Statistics,

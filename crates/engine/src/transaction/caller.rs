@@ -308,6 +308,7 @@ impl<'s> Caller<'s> {
                 .map_err(Error::typed_at(0))
         })?;
         self.publish();
+        self.client.uncommitted = Default::default();
         (self.state.status, self.state.deferred_begin) =
             (TransactionStatus::Open, (!starts_now).then(|| sql.to_owned()));
         Ok(())

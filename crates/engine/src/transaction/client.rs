@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::names::SearchPath;
 use crate::catalog::{Id, Registries, Time};
 use crate::connector::{Backlogs, Lease, Remote};
-use crate::error::{Notice, Result};
+use crate::error::{Error, Notice, Result};
 use crate::settings::{self, CreateMode, InputDialect};
-use crate::transaction::Caller;
+use crate::transaction::{Caller, Uncommitted};
 
 #[derive(Default)]
 pub struct Client {
@@ -50,6 +50,9 @@ pub struct Client {
     /// Whether the schema statement under way is made as another client would, whatever becomes of the views.
     pub is_unprotected: bool,
     pub applying: Applying,
+    pub uncommitted: Uncommitted,
+    /// Why each database that the work under way needs could not be attached.
+    pub unattached: HashMap<String, Error>,
     /// Set if it works for a program that reached the server by its local socket.
     pub visitor: Option<Visitor>,
     /// Leases that must still be held when a transaction commits.

@@ -39,6 +39,7 @@ pub use names::{Place, search_path_of};
 pub use read::{AnyTransaction, ReadTransaction};
 pub use script::{run_stored_script, statements};
 pub use write::{WriteTransaction, Writer};
+pub use written::Uncommitted;
 
 /// Plans are trees, walked by recursion, and as deep as the user's query.
 const STACK_NEEDED: usize = 48 << 20;

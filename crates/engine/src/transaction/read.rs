@@ -114,7 +114,7 @@ impl<'s> ReadTransaction<'_, 's> {
 
     pub(super) fn tracker_for<Access>(&mut self) -> DbResult<Tracker<'_, Access>> {
         let Caller { given: Scope { connection, .. }, database, state, client } = &mut *self.0;
-        let (Snapshot { catalog, caches, held, .. }, Client { remote, notices, instant, backlogs, .. }) =
+        let (Snapshot { catalog, caches, held, .. }, Client { remote, notices, instant, backlogs, uncommitted, .. }) =
             (&mut state.snapshot, &mut **client);
         let store = Store::new(connection, loaded(catalog, connection, database)?, remote);
         let (known, file) = (&mut Arc::make_mut(&mut caches.findings).tables, database.file_in_use());
@@ -128,6 +128,7 @@ impl<'s> ReadTransaction<'_, 's> {
             notices,
             instant: *instant,
             backlogs,
+            uncommitted,
         })
     }
 
@@ -161,6 +162,7 @@ impl<'s> ReadTransaction<'_, 's> {
         self.findings().tables.keep_polled(|(home, _)| Some(home) == opened);
         self.findings().fresh.clear();
         self.findings().audited.clear();
+        self.findings().lakes = None;
         // A refresh attaches and detaches what it needs, which must not have every view refreshed again.
         self.findings().current.retain(|(home, _)| Some(home) == opened);
     }

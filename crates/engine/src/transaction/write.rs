@@ -143,7 +143,7 @@ impl<'t, 's> WriteTransaction<'t, 's> {
         } else {
             writer.publish();
             writer.connection().begin_or_commit("BEGIN")?;
-            writer.state.in_own_transaction = true;
+            (writer.state.in_own_transaction, writer.client.uncommitted) = (true, Default::default());
             Extent::Own { notices: writer.client.notices.len() }
         };
         Ok(Self { writer: Writer(writer.reader()), is_users, extent })

@@ -7,7 +7,27 @@ use super::write::Writer;
 use crate::catalog::{Id, TrackedTable, View};
 use crate::error::Result;
 
+/// What the transaction under way may have written. A lake shows such rows as part of its latest snapshot.
+#[derive(Default)]
+pub struct Uncommitted {
+    /// Of tables, and the keys of views, in lower case.
+    names: BTreeSet<String>,
+    is_anything: bool,
+}
+
+impl Uncommitted {
+    pub fn has(&self, name: &str) -> bool {
+        self.is_anything || self.names.contains(&name.to_ascii_lowercase())
+    }
+}
+
 impl Writer<'_, '_> {
+    pub fn note_uncommitted(&mut self, name: &str) {
+        if self.in_transaction() {
+            self.client.uncommitted.names.insert(name.to_ascii_lowercase());
+        }
+    }
+
     /// The names, in lower case, of the tables that a write to `table` can reach.
     pub fn tables_reached(&mut self, table: &str) -> Result<BTreeSet<String>> {
         let (connection, own) = (self.connection(), table.to_ascii_lowercase());
@@ -18,6 +38,7 @@ impl Writer<'_, '_> {
     /// For a write to the tables of this bare name. `logged` is one of them whose change the caller is going to log:
     /// the answer says whether it should. Any other table under snapshot capture will be scanned.
     pub fn note_write(&mut self, name: &str, only_appends: bool, logged: Option<&TrackedTable>) -> Result<bool> {
+        self.note_uncommitted(name);
         let is_followed = !self.catalog()?.views.is_empty() || !self.catalog()?.tables.is_empty();
         if !is_followed && !self.has_missed_commits() {
             return Ok(false);
@@ -61,6 +82,7 @@ impl Writer<'_, '_> {
 
     /// For a view, or a tracked table, whose rows are about to change by anything but a write of the user's.
     pub fn note_change(&mut self, id: &Id) {
+        self.note_uncommitted(&id.1);
         self.findings().tables.forget(id);
         self.count_write(id, false);
     }
@@ -77,6 +99,7 @@ impl Writer<'_, '_> {
     pub fn note_unknown_write(&mut self) -> Result<()> {
         let tables: Vec<Id> = self.catalog()?.tables.iter().map(TrackedTable::id).collect();
         tables.iter().for_each(|id| self.count_write(id, false));
+        self.client.uncommitted.is_anything = self.in_transaction();
         self.caches().forget_rows();
         self.state.missed.iter_mut().for_each(|missed| missed.written = None);
         self.note_outdated(|_| true)

@@ -7,11 +7,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use compiler::sql::{identifier, literal};
-use db::{Queryable, params};
+use db::{Connection, DbResult, Queryable, params};
 
-use crate::catalog::{Property, View, anchored_file, database_type, located};
-use crate::error::{Error, Result};
-use crate::transaction::{AnyTransaction, WriteTransaction};
+use crate::bind::ObjectName;
+use crate::catalog::{Catalog, Property, View, anchored, anchored_file, database_type, located};
+use crate::error::{Error, ErrorKind, Result};
+use crate::transaction::{AnyTransaction, ReadTransaction, WriteTransaction};
 
 /// The other databases that a view reads.
 pub fn catalogs_of(view: &View) -> impl Iterator<Item = &String> {
@@ -37,8 +38,53 @@ pub fn remember_attachments(tx: &mut WriteTransaction, view: &View) -> Result<()
             ));
         }
         tx.store()?.set_property(&view.home, Property::AttachmentOf(catalog), stored.as_deref())?;
+        // A lake takes a relative path of its data from the working folder of whoever attaches it.
+        let query = "SELECT tags['data_path'] FROM duckdb_databases() WHERE database_name = $1 AND type = 'ducklake'";
+        let data = tx.connection().first::<Option<String>>(query, &params![catalog])?.flatten();
+        let data = data.filter(|path| stored.is_some() && Path::new(path).is_relative() && !path.contains("://"));
+        if let Some(data) = data.map(|path| anchored(tx.connection(), &path, &view.home)).transpose()? {
+            tx.store()?.set_property(&view.home, Property::DataOf(catalog), Some(&data))?;
+        }
     }
     Ok(())
+}
+
+/// The options of the `ATTACH` for a file that was remembered.
+pub fn attach_options(catalog: &Catalog, connection: &Connection, [home, name, kind]: [&str; 3]) -> DbResult<String> {
+    let data = catalog.property(home, Property::DataOf(name)).filter(|_| kind == "ducklake");
+    let data = data.map(|path| located(connection, path, home)).transpose()?;
+    let data = data.map(|path| format!(", DATA_PATH {}, OVERRIDE_DATA_PATH true", literal(&path.to_string_lossy())));
+    Ok(format!("(TYPE {}, READ_ONLY{})", literal(kind), data.unwrap_or_default()))
+}
+
+/// False if it is attached already, or was not remembered.
+fn attach(tx: &mut ReadTransaction, home: &str, name: &str) -> Result<bool> {
+    let (connection, is_in_transaction, catalog) = (tx.connection(), tx.in_transaction(), tx.catalog()?);
+    let stored = catalog.property(home, Property::AttachmentOf(name)).and_then(|stored| stored.split_once(' '));
+    let Some((kind, path)) = stored.filter(|_| !is_in_transaction) else { return Ok(false) };
+    if database_type(connection, name)?.is_some() {
+        return Ok(false);
+    }
+    let path = located(connection, path, home)?;
+    // An extension could read anything else as a server's address, and send a password there.
+    if !["duckdb", "ducklake", "sqlite"].contains(&kind) || !path.is_file() {
+        return Err(Error::new(format!("{} is not a database file", path.display())));
+    }
+    let (path, options) = (literal(&path.to_string_lossy()), attach_options(catalog, connection, [home, name, kind])?);
+    let attached = connection.execute(&format!("ATTACH {path} AS {} {options}", identifier(name)));
+    attached.map(|_| true).map_err(|error| match Error::from(error).without_position() {
+        error if error.to_string().contains("Could not set lock") => Error::locked(error.first_line().to_owned()),
+        error => error,
+    })
+}
+
+/// For a table that a view reads, and that is not to be found.
+pub fn why_missing(tx: &mut ReadTransaction, home: &str, name: &ObjectName) -> Result<String> {
+    let catalog = name.catalog(home);
+    Ok(match database_type(tx.connection(), catalog)? {
+        Some(_) => format!("{name} no longer exists"),
+        None => format!("the database {catalog} is not attached"),
+    })
 }
 
 /// Runs `work` with what `views` read attached. Nothing can be detached inside a transaction, so none gets this.
@@ -48,39 +94,28 @@ pub fn with_attachments<'s, Tx: AnyTransaction<'s>, T>(
     work: impl FnOnce(&mut Tx) -> Result<T>,
 ) -> Result<T> {
     let tx = &mut outer.reader();
-    let mut attached = Vec::new();
+    let (mut attached, known) = (Vec::new(), tx.client.unattached.clone());
     let wanted: BTreeSet<(&String, &String)> =
         views.iter().flat_map(|view| catalogs_of(view).map(|catalog| (&view.home, catalog))).collect();
-    for (home, catalog) in wanted {
-        let stored = tx.catalog()?.property(home, Property::AttachmentOf(catalog)).map(String::from);
-        if let Some((kind, path)) = stored.as_ref().and_then(|stored| stored.split_once(' '))
-            && !tx.in_transaction()
-            && database_type(tx.connection(), catalog)?.is_none()
-        {
-            let path = located(tx.connection(), path, home)?;
-            // An extension could read anything else as a server's address, and send a password there.
-            if !["duckdb", "ducklake", "sqlite"].contains(&kind) || !path.is_file() {
-                tx.warn(format!("cannot attach {catalog}: {} is not a database file", path.display()));
-                continue;
-            }
-            let path = literal(&path.to_string_lossy());
-            match tx.connection().execute(&format!(
-                "ATTACH {path} AS {} (TYPE {}, READ_ONLY)",
-                identifier(catalog),
-                literal(kind)
-            )) {
-                Ok(_) => attached.push(catalog),
-                Err(error) => tx.warn(format!("cannot attach {catalog}: {}", Error::from(error))),
+    for (home, catalog) in wanted.into_iter().filter(|(_, catalog)| !known.contains_key(*catalog)) {
+        match attach(tx, home, catalog) {
+            Ok(is_attached) => attached.extend(is_attached.then_some(catalog)),
+            Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
+            Err(error) => {
+                let error = error.context(format_args!("cannot attach {catalog}")).of_input();
+                tx.client.unattached.insert(catalog.clone(), error);
             }
         }
     }
-    if attached.is_empty() {
-        return work(outer);
+    if !attached.is_empty() {
+        tx.forget_databases();
     }
-    tx.forget_databases();
     let result = work(outer);
     let tx = &mut outer.reader();
-    tx.forget_databases();
+    tx.client.unattached = known;
+    if !attached.is_empty() {
+        tx.forget_databases();
+    }
     let detach = |catalog: &&String| tx.connection().execute(&format!("DETACH {}", identifier(catalog))).map(drop);
     // The first try may use up an interrupt.
     attached.iter().try_for_each(|catalog| detach(catalog).or_else(|_| detach(catalog)))?;

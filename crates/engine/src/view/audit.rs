@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use db::{Author, Connection, library_version};
 
+use super::attachments::{catalogs_of, why_missing};
 use super::bare::may_mean_otherwise;
 use super::compile::{query_for_today, recompile};
 use super::constants::lost_constant;
@@ -98,6 +99,7 @@ pub fn abandon(tx: &mut WriteTransaction, source: &TrackedTable, reason: &str) -
 
 /// The view as it is afterwards, with a reason to rebuild it if there is one.
 pub fn audit(tx: &mut Writer, view: &Arc<View>) -> Result<Arc<View>> {
+    catalogs_of(view).find_map(|catalog| tx.client.unattached.get(catalog)).cloned().map_or(Ok(()), Err)?;
     // Other clients write a lake at any time.
     let (id, view) = (view.id(), follow_lake_renames(tx, view)?);
     if tx.findings().audited.contains(&id) {
@@ -129,6 +131,9 @@ pub fn audit(tx: &mut Writer, view: &Arc<View>) -> Result<Arc<View>> {
 pub fn diagnose(tx: &mut ReadTransaction, view: &View) -> Result<Option<String>> {
     if view.rebuild_reason.is_some() || tx.findings().audited.contains(&view.id()) {
         return Ok(view.rebuild_reason.as_ref().map(Reason::to_string));
+    }
+    if let Some(error) = catalogs_of(view).find_map(|catalog| tx.client.unattached.get(catalog)) {
+        return Ok(Some(error.to_string()));
     }
     for source in tx.catalog()?.followed_by(&view.id()) {
         if let Some(fault) = fault_of(tx, &source)? {
@@ -185,10 +190,20 @@ fn damage(tx: &mut ReadTransaction, view: &View) -> Result<Option<String>> {
         )));
     }
     let own_tables = definition.state_tables.iter().map(|table| own_place(table));
-    let read: Vec<ObjectName> = source::all(view).filter_map(|source| source.table().cloned()).collect();
-    for name in own_tables.chain([view.name.clone()]).chain(view.sink()).chain(read) {
+    for name in own_tables.chain([view.name.clone()]).chain(view.sink()) {
         if !tx.exists(&view.home, &name)? {
             return Ok(Some(format!("{name} no longer exists")));
+        }
+    }
+    for source in source::all(view) {
+        let (Some(name), connection) = (source.table(), tx.connection()) else { continue };
+        let fault = match tx.exists(&view.home, name)? {
+            true => source.misfit(connection)?,
+            false if source.renamed_to(connection)?.is_some() => None,
+            false => Some(why_missing(tx, &view.home, name)?),
+        };
+        if fault.is_some() {
+            return Ok(fault);
         }
     }
     if is_displaced(tx, view)? {

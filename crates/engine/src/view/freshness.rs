@@ -89,7 +89,8 @@ fn count_open_batches(tx: &mut ReadTransaction, views: &[Arc<View>]) -> Result<(
 
 pub fn own_freshness(tx: &mut ReadTransaction, view: &View) -> Result<(Freshness, u64)> {
     if let Some(reason) = diagnose(tx, view)? {
-        let is_broken = is_displaced(tx, view)? || recompile(tx, view, None).is_err();
+        let is_out_of_reach = catalogs_of(view).any(|catalog| tx.client.unattached.contains_key(catalog));
+        let is_broken = !is_out_of_reach && (is_displaced(tx, view)? || recompile(tx, view, None).is_err());
         return Ok((if is_broken { Freshness::Broken(reason) } else { Freshness::Stale(Some(reason)) }, 0));
     }
     let (mut tracker, mut all, mut counted) = (tx.tracker()?, Pending::default(), Vec::new());

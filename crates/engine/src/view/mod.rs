@@ -28,7 +28,7 @@ mod shared_table;
 mod spark;
 mod user_index;
 
-pub use attachments::{catalogs_of, with_attachments};
+pub use attachments::{attach_options, catalogs_of, with_attachments};
 pub use audit::{abandon, audit, audit_source, audit_table, diagnose, is_displaced, refuse_if_displaced};
 pub use bare::{may_give_up_state, may_mean_otherwise, store_without_state, without_state};
 pub use build::{Done, build_or_fall_back, fails_in_stages, load_state};

@@ -41,7 +41,8 @@ pub fn outside_files(tx: &mut ReadTransaction, view: &View) -> Result<Vec<Option
     found.extend(view.definition.is_in_lake.then_some(None));
     for catalog in catalogs_of(view) {
         let stored = tx.catalog()?.property(&view.home, Property::AttachmentOf(catalog)).map(String::from);
-        let file = stored.as_ref().and_then(|stored| stored.strip_prefix("duckdb "));
+        let file =
+            stored.as_ref().and_then(|stored| stored.strip_prefix("duckdb ").or(stored.strip_prefix("ducklake ")));
         let file = file.map(|path| located(tx.connection(), path, &view.home)).transpose()?;
         // The star takes in its log.
         found.push(file.and_then(|path| matching(&format!("{}*", path.display()))));

@@ -184,6 +184,7 @@ fn object_kind(sql: &str) -> Option<(String, bool)> {
 fn forget_schema(tx: &mut Writer, sql: &str, mentioned: &BTreeSet<String>) -> Result<()> {
     let (kind, is_temporary) = object_kind(sql).unwrap_or(("database".to_owned(), false));
     let (is_about, before) = (|kinds: &[&str]| kinds.contains(&kind.as_str()), tx.schema().clone());
+    mentioned.iter().for_each(|name| tx.note_uncommitted(name));
     tx.caches().forget_relations();
     if relation_name(sql).is_some() {
         tx.schema().take_descriptions_of(before);
@@ -268,6 +269,15 @@ fn change_beneath<'s>(
     if let Some((place, alteration)) = &altered {
         follow_alteration(tx, place, alteration, &paused)?;
     }
+    // A transaction writes one database. A view in another finds a lake's table by its id, once this has committed.
+    let follows_later = |view: &View| {
+        let Some((place, Alteration::RenameTo(_))) = &altered else { return false };
+        let (table, definition) = (ObjectName::at(&view.home, place), &view.definition);
+        definition.sources.iter().any(|used| used.follow == Follow::Lake && used.name.is(&table))
+            && view.home != place[0]
+            && !definition.runs_query()
+            && !definition.inputs.bodies().any(|body| mentioned_names(body).contains(&table.name.to_ascii_lowercase()))
+    };
     let mut broken = Vec::new();
     for (view, body) in concerned.iter().zip(bodies) {
         let Some(view) = tx.catalog()?.current(view) else { continue };
@@ -287,6 +297,7 @@ fn change_beneath<'s>(
             }
             broken.push((view, String::new()));
         } else if protects
+            && !follows_later(&view)
             && let Some(cause) =
                 is_broken(tx, &view)?.filter(|_| change.cascade || working.iter().any(|known| known.is(&view)))
         {

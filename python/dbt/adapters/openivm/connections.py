@@ -16,7 +16,7 @@ from dbt.adapters.duckdb.environments.local import LocalEnvironment
 from dbt.adapters.exceptions import FailedToConnectError
 
 import openivm
-from openivm._connection import open_session
+from openivm._connection import _identifier, open_session
 
 from .python_models import ModelSession
 from .session import DbtSession
@@ -37,18 +37,37 @@ class OpenIVMCredentials(DuckDBCredentials):
         return "openivm"
 
 
+def _is_lake(path: str) -> bool:
+    return path.lower().startswith("ducklake:")
+
+
+def _lake_name(creds: DuckDBCredentials) -> str:
+    return _identifier(creds.path_derived_database_name(creds.path))
+
+
 def _connect(path: str, read_only: bool, config: dict[str, Any]) -> DbtSession:
-    return DbtSession(*open_session(path, read_only, _SETTINGS | config))
+    # A lake is attached once the profile's extensions and secrets are there.
+    return DbtSession(*open_session(":memory:" if _is_lake(path) else path, read_only, _SETTINGS | config))
 
 
 class OpenIVMEnvironment(LocalEnvironment):
     @classmethod
     def initialize_db(cls, creds: DuckDBCredentials, plugins: Any = None) -> Any:
-        if creds.is_motherduck or creds.path.lower().startswith("ducklake:"):
-            raise FailedToConnectError("openivm needs a DuckDB file as the profile's `path`, and cannot use MotherDuck")
+        if creds.is_motherduck:
+            raise FailedToConnectError("openivm cannot use MotherDuck: make the profile's `path` a file or a DuckLake")
         # dbt-duckdb has no other way to change what it connects with, and the rest of its set-up is wanted.
         with patch.object(environments, "duckdb", SimpleNamespace(**vars(duckdb) | {"connect": _connect})):
-            return super().initialize_db(creds, plugins)
+            session = super().initialize_db(creds, plugins)
+        if _is_lake(creds.path):
+            path = creds.path.replace("'", "''")
+            session.execute(f"ATTACH '{path}' AS {_lake_name(creds)}")
+        return session
+
+    @classmethod
+    def initialize_cursor(cls, creds: DuckDBCredentials, cursor: Any, *more: Any, **named: Any) -> Any:
+        if _is_lake(creds.path):
+            cursor.execute(f"USE {_lake_name(creds)}")
+        return super().initialize_cursor(creds, cursor, *more, **named)
 
     def submit_python_job(self, handle: Any, parsed_model: dict[str, Any], compiled_code: str) -> AdapterResponse:
         session = ModelSession(handle.cursor())

@@ -272,7 +272,7 @@ impl<'a> Batch<'a> {
         );
         let given = connection.import(&as_records(columns)?)?;
         let scope = Scope { tables: vec![(RECORDS.to_owned(), &given)], ..Scope::plain(connection) };
-        let delete = format!("DELETE FROM {table} WHERE {} IN (FROM {RECORDS})", joinable_row_id("rowid"));
+        let delete = format!("DELETE FROM {table} WHERE {} IN (SELECT * FROM {RECORDS})", joinable_row_id("rowid"));
         match write_rows(tx, &delete, &scope.collect(connection, &row_ids)?)? == wanted {
             true => Ok(()),
             false => Err(self.halt(NO_LONGER_FITS)),

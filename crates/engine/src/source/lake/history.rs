@@ -15,8 +15,20 @@ use crate::source::follower::Follower;
 
 pub struct Lake<'a> {
     pub follower: Follower<'a>,
-    pub table: &'a ObjectName,
+    /// As the view's definition has it.
+    source: &'a ObjectName,
+    /// The table that has the history.
+    pub table: ObjectName,
+    /// For a source that is a materialized view: its query, given SQL for some rows of that table.
+    pub shown: Option<Shown>,
+    /// Whether the transaction may have written the table, which then differs from each snapshot.
+    pub has_uncommitted: bool,
 }
+
+type Shown = Box<dyn Fn(&str) -> String>;
+
+/// The stamp of a mark from which no history leads on.
+const UNCOMMITTED: &str = "uncommitted";
 
 /// Where a table's history stands.
 struct History {
@@ -25,6 +37,7 @@ struct History {
     gap: Option<String>,
     id: String,
     mark: Option<Mark>,
+    is_uncommitted: bool,
 }
 
 /// A name, an id, and the id of the column that it is a field of.
@@ -41,7 +54,15 @@ fn with_fields<'a>(columns: &'a [LakeColumn], name: &str) -> BTreeSet<&'a LakeCo
     found
 }
 
-impl Lake<'_> {
+impl<'a> Lake<'a> {
+    pub fn of_table(follower: Follower<'a>, source: &'a ObjectName) -> Self {
+        Self { follower, source, table: source.clone(), shown: None, has_uncommitted: false }
+    }
+
+    fn as_shown(&self, rows: &str) -> String {
+        format!("({})", self.shown.as_ref().map_or_else(|| format!("FROM {rows}"), |shown| shown(rows)))
+    }
+
     fn catalog(&self) -> &str {
         self.table.catalog(self.follower.marks.home)
     }
@@ -95,8 +116,10 @@ impl Lake<'_> {
     }
 
     fn history(&self, db: &impl Queryable) -> DbResult<History> {
-        let (mark, id, name) =
-            (self.follower.marks.read(db)?.pop(), self.id_of_name(db)?.unwrap_or_default(), self.table);
+        let (mark, table_id, name) = (self.follower.marks.read(db)?.pop(), self.id_of_name(db)?, self.source);
+        let is_uncommitted = self.has_uncommitted || table_id.is_none();
+        // A view that is replaced may keep its table, and show other values of it.
+        let id = table_id.unwrap_or_default() + &self.shown.as_ref().map(|shown| shown("")).unwrap_or_default();
         let cursor = mark.as_ref().map_or(0, |mark| mark.id);
         let snapshots = format!(
             "SELECT max(snapshot_id), count(*) FILTER (snapshot_id >= {cursor}) FROM ducklake_snapshots({})",
@@ -104,16 +127,22 @@ impl Lake<'_> {
         );
         let (latest, kept): (u64, u64) = db.one(&snapshots, &[])?;
         let gap = match &mark {
+            _ if is_uncommitted => {
+                Some(format!("this transaction has written {name}, and a lake has no history of that yet"))
+            }
+            Some(mark) if mark.stamp == UNCOMMITTED => {
+                Some(format!("it was last refreshed in a transaction that had written {name}"))
+            }
             Some(mark) if mark.name != id => Some(format!("{name} was replaced")),
             Some(_) if latest < cursor || kept <= latest - cursor => {
                 Some(format!("snapshots of {name} since {cursor} have expired"))
             }
-            Some(_) if cursor < latest => self
+            Some(_) if cursor < latest && self.shown.is_none() => self
                 .replaced_column(db, &id, [cursor, latest])?
                 .map(|column| format!("the column {column} of {name} was replaced by another of that name")),
             _ => None,
         };
-        Ok(History { latest, gap, id, mark })
+        Ok(History { latest, gap, id, mark, is_uncommitted })
     }
 
     /// `table_changes` joins these two functions, to tell updates from the rest. A refresh need not know.
@@ -121,10 +150,8 @@ impl Lake<'_> {
         let table = [self.catalog(), &self.table.schema, &self.table.name].map(literal).join(", ");
         let columns = self.follower.as_changes(identifier);
         let part = |(function, weight): (&str, i8)| {
-            format!(
-                "SELECT {columns}{weight}::BIGINT AS {MULTIPLICITY} FROM ducklake_table_{function}({table}, {}, {through})",
-                after + 1
-            )
+            let rows = self.as_shown(&format!("ducklake_table_{function}({table}, {}, {through})", after + 1));
+            format!("SELECT {columns}{weight}::BIGINT AS {MULTIPLICITY} FROM {rows}")
         };
         [("insertions", 1), ("deletions", -1)].map(part).join(" UNION ALL ")
     }
@@ -140,16 +167,11 @@ impl Lake<'_> {
         })
     }
 
-    fn rows_at(&self, snapshot: u64) -> String {
-        format!(
-            "(FROM {} AT (VERSION => {snapshot}))",
-            qualified(&[self.catalog(), &self.table.schema, &self.table.name])
-        )
-    }
-
     pub fn poll(&self, db: &impl Queryable) -> DbResult<Changes> {
-        let History { latest, gap, id, mark } = self.history(db)?;
-        let rows = self.rows_at(latest);
+        let History { latest, gap, id, mark, is_uncommitted } = self.history(db)?;
+        let table = qualified(&[self.catalog(), &self.table.schema, &self.table.name]);
+        let rows =
+            self.as_shown(&if is_uncommitted { table } else { format!("(FROM {table} AT (VERSION => {latest}))") });
         let mut found = Changes {
             size: db.one(&format!("SELECT count(*) FROM {rows}"), &[])?,
             rows,
@@ -169,15 +191,19 @@ impl Lake<'_> {
             {
                 found.reason = Some(Reason::Gap(format!(
                     "the changes that the lake gives for {} do not add up to its rows",
-                    self.table
+                    self.source
                 )));
             }
             (found.cleanup, found.changed_rows) = (vec![format!("DROP TABLE {table}")], table);
         }
-        let next = Mark { id: latest, name: id, stamp: found.size.to_string() };
+        let next = Mark {
+            id: latest,
+            name: id,
+            stamp: if is_uncommitted { UNCOMMITTED.to_owned() } else { found.size.to_string() },
+        };
         if mark.as_ref() != Some(&next) {
             self.follower.marks.replace(db, &mark.iter().collect::<Vec<&Mark>>(), &[next])?;
-            self.follower.marks.show_snapshot(db, self.table, latest)?;
+            self.follower.marks.show_snapshot(db, self.source, latest)?;
         }
         Ok(found)
     }

@@ -7,14 +7,16 @@ mod history;
 #[cfg(test)]
 mod tests;
 
-use db::Connection;
+use compiler::sql::{literal, query};
+use db::{Connection, Queryable};
 
 use self::history::Lake;
 use super::follower::{Follower, outline};
 use super::{Changes, Pending, Source, Tracker};
 use crate::bind::{ObjectName, columns_of};
-use crate::catalog::{Catalog, Reading, Reason, View, database_type};
+use crate::catalog::{Catalog, Reading, Reason, View, database_type, own_place};
 use crate::error::{Error, Result};
+use crate::transaction::ReadTransaction;
 
 pub struct LakeSource<'a> {
     pub view: &'a View,
@@ -26,9 +28,52 @@ impl LakeSource<'_> {
         &self.view.definition.sources[self.position].name
     }
 
-    fn lake(&self) -> Lake<'_> {
-        Lake { follower: Follower::of(self.view, self.position), table: self.name() }
+    fn table_as_named(&self) -> Lake<'_> {
+        Lake::of_table(Follower::of(self.view, self.position), self.name())
     }
+
+    /// A materialized view has no history, but the table of its rows does.
+    fn lake<Access>(&self, tracker: &Tracker<Access>) -> Result<Lake<'_>> {
+        let (mut lake, name) = (self.table_as_named(), self.name());
+        lake.has_uncommitted = tracker.uncommitted.has(&name.name);
+        if let Some(view) = tracker.store.view_at(&self.view.home, name).cloned() {
+            let plan = view.plan()?;
+            let stored = own_place(&view.state_name(&plan, plan.root().id));
+            lake.table = ObjectName { catalog: name.catalog.clone(), ..stored };
+            lake.has_uncommitted |= tracker.uncommitted.has(&view.key);
+            let shown = move |rows: &str| query(&plan.published(), &plan.outputs, &[], &|_| rows.to_owned());
+            lake.shown = Some(Box::new(shown));
+        } else if let Some(new) = self.renamed_to(tracker.connection)? {
+            lake.table.name = new;
+        }
+        Ok(lake)
+    }
+
+    fn is_there(&self, connection: &Connection) -> bool {
+        columns_of(connection, &self.name().sql(&self.view.home)).is_ok()
+    }
+}
+
+/// Other processes may write a lake while it is attached. Once they have changed its schema, or anything in a lake that
+/// holds views, what is known of it is read again.
+pub fn look_at_lakes(tx: &mut ReadTransaction) -> Result<()> {
+    let (known, connection) = (tx.caches().findings.lakes.clone(), tx.connection());
+    if tx.in_transaction() || known.as_ref().is_some_and(Vec::is_empty) {
+        return Ok(());
+    }
+    let mut lakes = Vec::new();
+    for name in connection.all::<String>("SELECT database_name FROM duckdb_databases() WHERE type = 'ducklake'", &[])? {
+        let latest =
+            format!("SELECT max(snapshot_id), max(schema_version) FROM ducklake_snapshots({})", literal(&name));
+        let (snapshot, schema): (u64, u64) = connection.one(&latest, &[])?;
+        let has_views = tx.catalog()?.views.iter().any(|view| view.home == name);
+        lakes.push((name, [if has_views { snapshot } else { 0 }, schema]));
+    }
+    if known.unwrap_or_default() != lakes {
+        tx.forget_databases();
+    }
+    tx.findings().lakes = Some(lakes);
+    Ok(())
 }
 
 impl Source for LakeSource<'_> {
@@ -46,7 +91,7 @@ impl Source for LakeSource<'_> {
     }
 
     fn pending(&self, tracker: &mut Tracker<Reading>) -> Result<Pending> {
-        let moved = self.lake().moved(tracker.connection)?;
+        let moved = self.lake(tracker)?.moved(tracker.connection)?;
         Ok(Pending { changes: *moved.as_ref().unwrap_or(&0), reason: moved.err(), age: None })
     }
 
@@ -55,15 +100,11 @@ impl Source for LakeSource<'_> {
     }
 
     fn changes(&self, tracker: &mut Tracker, _: bool) -> Result<Changes> {
-        let (lake, name, connection) = (self.lake(), self.name(), tracker.connection);
-        let poll = || match lake.follower.misfit(&columns_of(connection, &name.sql(&self.view.home))?) {
-            Some(how) => Ok(Changes {
-                reason: Some(Reason::Unfit(format!("the columns of {name} changed: {how}"))),
-                ..Changes::default()
-            }),
-            None => lake.poll(connection),
+        let poll = || match self.misfit(tracker.connection)? {
+            Some(how) => Ok(Changes { reason: Some(Reason::Unfit(how)), ..Changes::default() }),
+            None => Ok(self.lake(tracker)?.poll(tracker.connection)?),
         };
-        poll().map_err(|error| Error::from(error).of_input())
+        poll().map_err(Error::of_input)
     }
 
     fn table(&self) -> Option<&ObjectName> {
@@ -72,6 +113,12 @@ impl Source for LakeSource<'_> {
 
     fn renamed_to(&self, connection: &Connection) -> Result<Option<String>> {
         let is_attached = database_type(connection, self.name().catalog(&self.view.home))?.is_some();
-        Ok(if is_attached { self.lake().renamed_to(connection)? } else { None })
+        Ok(if is_attached && !self.is_there(connection) { self.table_as_named().renamed_to(connection)? } else { None })
+    }
+
+    fn misfit(&self, connection: &Connection) -> Result<Option<String>> {
+        let (name, present) = (self.name(), columns_of(connection, &self.name().sql(&self.view.home))?);
+        let how = Follower::of(self.view, self.position).misfit(&present);
+        Ok(how.map(|how| format!("the columns of {name} changed: {how}")))
     }
 }

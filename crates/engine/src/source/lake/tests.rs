@@ -1,4 +1,4 @@
-//! There is no DuckLake extension for DuckDB 2.0 to test with. So the statements of a view over a lake, and in one, go to a
+//! What can be tested without a DuckLake extension for DuckDB 2.0: the statements of a view over a lake, and in one, go to a
 //! real DuckLake under DuckDB 1.5.5, in the Python that `OPENIVM_TEST_PYTHON` names. `.ci/run` sets that up.
 
 use std::cell::RefCell;
@@ -69,7 +69,7 @@ struct View {
 
 impl View {
     fn new(home: &'static str, options: &str) -> Self {
-        let python = std::env::var("OPENIVM_TEST_PYTHON").expect("OPENIVM_TEST_DUCKLAKE names a Python");
+        let python = std::env::var("OPENIVM_TEST_PYTHON").expect("OPENIVM_TEST_PYTHON names a Python");
         let mut child =
             Command::new(python).args(["-c", BRIDGE]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let (answers, folder) = (BufReader::new(child.stdout.take().unwrap()), tempfile::tempdir().unwrap());
@@ -104,13 +104,8 @@ impl View {
     }
 
     fn lake(&self) -> Lake<'_> {
-        Lake {
-            follower: Follower {
-                marks: Marks { home: self.home, view: "v", source: 0 },
-                columns: self.columns.clone(),
-            },
-            table: &self.table,
-        }
+        let marks = Marks { home: self.home, view: "v", source: 0 };
+        Lake::of_table(Follower { marks, columns: self.columns.clone() }, &self.table)
     }
 
     fn tables(&self, found: &Changes, table: Table) -> String {
