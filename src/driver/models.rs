@@ -137,6 +137,7 @@ fn bring_up_to_date(tx: &mut Caller, sql: &str, request: &ModelRequest) -> Resul
     let query = &sql[create.query.clone()];
     before_naming(tx, query)?;
     before_reading_remote(tx, query)?;
+    engine::refresh::refresh_for_one_state(tx, query)?;
     before_reading(tx, Reads::Query(query))?;
     let mode = request.from_nothing.then(|| (settings::REFRESH_MODE.0.full_name(), "full".to_owned()));
     let done = tx.with_settings(&BTreeMap::from_iter(mode), |tx| match request.keeps_definition {

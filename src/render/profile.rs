@@ -31,12 +31,12 @@ fn advice(refreshed: &Refreshed, step: &TimedStep) -> String {
     let view = &refreshed.view;
     match &step.activity {
         Activity::Scanning(table) => format!(
-            "another client wrote the file, so {table} was scanned. Load it through openivm; or if its loaders only insert, \
+            "{table} was scanned for changes that were not logged, such as another client's. Load it through openivm; or if its loaders only insert, \
              update and delete, use ALTER TABLE {table} SET CAPTURE TRIGGERS"
         ),
         Activity::Building => format!(
-            "this stage was computed from all its input, because {}. openivm explain-view {view} shows which of its rules can \
-             work from changes; those gain most when a refresh follows each small load",
+            "this was computed from all its input, because {}. Refresh after smaller loads, and see with openivm \
+             explain-view {view} whether it can work from changes",
             refreshed.reason.as_deref().unwrap_or("the change rewrote most of the stage before it")
         ),
         Activity::Reevaluating => {
@@ -49,15 +49,17 @@ fn advice(refreshed: &Refreshed, step: &TimedStep) -> String {
             tables.join(", ")
         ),
         Activity::Writing => {
-            format!("writing costs by the row and the column. Leave out the columns of {view} that no one reads")
+            format!(
+                "writing takes longer with more rows and columns. Leave out the columns of {view} that no one reads"
+            )
         }
         Activity::WorkingOnChanges => {
             "this grows with the number of changed rows. Have the loader write only the rows that really change"
                 .to_owned()
         }
         Activity::Bookkeeping => {
-            "this is reading the pending changes, passing on the view's own, and the commit. Much of it is paid \
-             once per refresh, so refresh after several loads and not after each"
+            "each refresh reads its pending changes and commits, however few they are. Refresh after several loads, \
+             and not after each"
                 .to_owned()
         }
     }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::ValueEnum;
 use engine::catalog::SERVERS_CATALOG;
 use engine::error::{Error, suggestion};
+use engine::inspect::Subscription;
 use engine::refresh::RefreshOptions;
 use engine::transaction::TransactionStatus;
 use engine::view::Detail;
@@ -16,13 +17,17 @@ use crate::render::{Format, Grid, Target};
 use crate::session::Session;
 
 /// Each with its arguments, and what it does.
-pub const COMMANDS: [(&str, &str, &str); 29] = [
+pub const COMMANDS: [(&str, &str, &str); 33] = [
     (".views", "[VIEW...]", "Show each materialized view: its type, freshness and pending changes"),
+    (".status", "[VIEW...]", "The same"),
     (".explain", "[--sql] [VIEW...]", "Show how views are maintained"),
     (".refresh", "[VIEW...]", "Refresh views, or all of them, and show what changed"),
     (".diff", "[VIEW...]", "Show what a refresh would change, and change nothing"),
     (".verify", "[--repair] [VIEW...]", "Compare views with their queries"),
     (".graph", "[--mermaid]", "Show which views read which sources"),
+    (".changes", "[--snapshot] VIEW", "Print a view's change feed"),
+    (".compile", "[--spark] VIEW", "Print standalone SQL that maintains a view"),
+    (".dump", "", "Print a script that recreates the tables and views, without rows"),
     (".tables", "[PATTERN]", "List tables and views; the pattern is as for LIKE"),
     (".schema", "[PATTERN]", "Show the statements that create tables and views"),
     (".databases", "", "List the attached databases"),
@@ -59,7 +64,8 @@ fn command_named(word: &str) -> Result<&'static str> {
     let word = match word.as_str() {
         ".exit" => ".quit",
         ".system" => ".shell",
-        ".e" => ".explain",
+        ".e" | ".explain-view" => ".explain",
+        ".c" => ".cd",
         ".s" => ".schema",
         ".p" => ".print",
         ".ma" | ".max" => ".maxrows",
@@ -140,6 +146,8 @@ impl Console {
             ".explain" => flag("--sql"),
             ".verify" => flag("--repair"),
             ".graph" => flag("--mermaid"),
+            ".changes" => flag("--snapshot"),
+            ".compile" => flag("--spark"),
             ".open" => flag("--readonly"),
             _ => false,
         };
@@ -148,16 +156,27 @@ impl Console {
             shows_steps: false,
         };
         match (command, words.as_slice()) {
-            (".views", names) => self.status(names, false)?,
+            (".views" | ".status", names) => self.status(names, false)?,
             (".explain", names) => self.explain_views(names, flagged)?,
             (".refresh" | ".diff", names) => self.refresh(names, &refresh(command == ".diff"))?,
             (".verify", names) => self.verify(names, flagged)?,
             (".graph", []) => self.graph(flagged)?,
+            (".changes", [view]) => {
+                let format = self.output.format;
+                let printed = self.changes(view, &Subscription { snapshot: flagged, ..Subscription::default() });
+                self.output.format = format;
+                printed.map(drop)?
+            }
+            (".compile", [view]) => {
+                let target = if flagged { "spark" } else { "duckdb" };
+                self.compile(view, &[("target_dialect".to_owned(), target.to_owned())].into(), None)?
+            }
+            (".dump", []) => self.dump()?,
             (".tables", [] | [_]) => self.tables(words.first())?,
             (".schema", [] | [_]) => self.schema(words.first())?,
             (".databases", []) => {
                 let rows = self.look_up(
-                    "SELECT database_name, path, readonly FROM duckdb_databases() WHERE NOT internal AND database_name <> 'openivm_postgres' ORDER BY 1",
+                    &format!("SELECT database_name, path, readonly FROM duckdb_databases() WHERE NOT internal AND database_name <> '{SERVERS_CATALOG}' ORDER BY 1"),
                 )?;
                 self.listing("database, file, read_only BOOLEAN", rows)?;
             }

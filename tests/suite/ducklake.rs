@@ -18,6 +18,7 @@ impl Lake {
     /// With the table `m`.
     fn new(options: &str) -> Self {
         let lake = Self(Sandbox::new());
+        std::fs::write(lake.0.path("load.sql"), load()).unwrap();
         let create = "CREATE TABLE lake.m AS SELECT * FROM (VALUES (1, 10), (2, 20)) AS t(id, v)";
         lake.printed(&["-c", &format!("{ATTACH} (DATA_PATH 'data/'{options}); {create}")]);
         lake
@@ -25,7 +26,7 @@ impl Lake {
 
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.0.command(arguments);
-        command.env("OPENIVM_DB", self.0.path("shop.db")).args(["--unsigned", "--format", "csv", "--cmd", &load()]);
+        command.env("OPENIVM_DB", self.0.path("shop.db")).args(["--unsigned", "--format", "csv", "--init"]).arg(self.0.path("load.sql"));
         command
     }
 

@@ -149,3 +149,44 @@ fn a_transaction_that_is_rolled_back_loses_no_change() {
     assert_eq!(value(&mut session, "BEGIN; SELECT count(*) FROM app.sales"), "5");
     assert!(!notices(&mut session).contains("again"));
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_view_of_several_views_shows_one_state() {
+    let shop = Shop::new(
+        "CREATE TABLE a (n INT PRIMARY KEY); CREATE TABLE b (LIKE a INCLUDING ALL); INSERT INTO a VALUES (0); INSERT INTO b VALUES (0)",
+    );
+    let mut session = shop.open();
+    run(&mut session, "CREATE MATERIALIZED VIEW va AS FROM app.a; CREATE MATERIALIZED VIEW vb AS FROM app.b");
+    run(&mut session, "PREPARE both_tables AS SELECT a.n + b.n FROM app.a, app.b");
+    for (step, script) in [
+        "CREATE MATERIALIZED VIEW of_views AS SELECT va.n + vb.n FROM va, vb; FROM of_views",
+        "REFRESH MATERIALIZED VIEW va; FROM of_views",
+        "CREATE MATERIALIZED VIEW mixed AS SELECT a.n + vb.n FROM app.a, vb; FROM mixed",
+        "REFRESH MATERIALIZED VIEW mixed; FROM mixed",
+        "EXECUTE both_tables",
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        shop.sql("UPDATE a SET n = n + 1; UPDATE b SET n = n + 1");
+        assert_eq!(value(&mut session, script), (2 * step + 2).to_string(), "{script}");
+    }
+    shop.sql("DROP TABLE b");
+    assert_has(&refusal(&mut session, "EXECUTE both_tables"), "app.b no longer exists");
+    assert_has(&refusal(&mut session, "BEGIN; FROM app.a, app.b"), "app.b no longer exists");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn rows_that_differ_in_postgresql_differ_here() {
+    let shop = Shop::new(
+        "CREATE TYPE pair AS (a INT, b INT); CREATE TABLE t (s TEXT, p pair); ALTER TABLE t REPLICA IDENTITY FULL;
+         INSERT INTO t VALUES ('a', '(1,2)'), ('A', '(1,2)')",
+    );
+    let mut session = shop.open();
+    for change in ["", "DELETE FROM t WHERE s = 'A'", "ALTER TYPE pair DROP ATTRIBUTE a"] {
+        shop.sql(change);
+        shop.assert_same(&mut session, "SET default_collation = 'nocase'; FROM app.t", "SELECT * FROM t");
+    }
+}

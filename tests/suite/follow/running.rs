@@ -46,5 +46,15 @@ fn a_client_of_the_server_can_name_a_table_first() {
     client.batch_execute("CREATE MATERIALIZED VIEW sold REFRESH ON CHANGE AS SELECT count(*) FROM app.sales").unwrap();
     shop.sql("DELETE FROM sales WHERE id = 1");
     eventually(|| client.query_one("FROM sold", &[]).unwrap().get::<_, i64>(0) == 8);
+
+    // The new copy of another table waits for this transaction, and holds up no view meanwhile.
+    shop.sql("CREATE TABLE stock (id INT PRIMARY KEY)");
+    client.batch_execute("CREATE MATERIALIZED VIEW held REFRESH ON CHANGE AS SELECT count(*) FROM app.stock").unwrap();
+    let mut open = shop.server.client();
+    rows_of(&mut open, "BEGIN; SELECT pg_current_xact_id()");
+    shop.sql("ALTER TABLE stock ADD n INT; INSERT INTO stock VALUES (1); DELETE FROM sales WHERE id = 2");
+    eventually(|| client.query_one("FROM sold", &[]).unwrap().get::<_, i64>(0) == 7);
+    drop(open);
+    eventually(|| client.query_one("FROM held", &[]).unwrap().get::<_, i64>(0) == 1);
     assert!(client.batch_execute("DETACH app").is_err());
 }

@@ -170,3 +170,61 @@ fn a_first_copy_can_be_interrupted() {
     rows_of(&mut open, "COMMIT");
     assert_eq!(value(&mut session, "FROM app.stock"), "1");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn what_a_wide_publication_misses_leads_to_a_new_copy() {
+    let shop = Shop::new(
+        "CREATE SCHEMA away; CREATE TABLE t (n INT PRIMARY KEY); CREATE TABLE parts (n INT PRIMARY KEY) PARTITION BY RANGE (n);
+         CREATE TABLE low PARTITION OF parts FOR VALUES FROM (0) TO (9); CREATE PUBLICATION wide FOR TABLES IN SCHEMA public",
+    );
+    let mut session = shop.sandbox.open();
+    run(&mut session, &shop.attach().replace("cdc", "cdc, PUBLICATION 'wide'"));
+    for [before, write, after] in [
+        ["", "INSERT INTO t VALUES (0)", ""],
+        ["ALTER TABLE t SET UNLOGGED", "INSERT INTO t VALUES (1)", "ALTER TABLE t SET LOGGED"],
+        ["ALTER TABLE t SET SCHEMA away", "INSERT INTO away.t VALUES (2)", "ALTER TABLE away.t SET SCHEMA public"],
+        [
+            "ALTER PUBLICATION wide DROP TABLES IN SCHEMA public",
+            "INSERT INTO t VALUES (3)",
+            "ALTER PUBLICATION wide ADD TABLES IN SCHEMA public",
+        ],
+        ["ALTER PUBLICATION wide SET TABLE t, parts", "", ""],
+        [
+            "ALTER TABLE parts DETACH PARTITION low",
+            "INSERT INTO low VALUES (4)",
+            "ALTER TABLE parts ATTACH PARTITION low FOR VALUES FROM (0) TO (9)",
+        ],
+    ] {
+        [before, write, after].iter().for_each(|script| drop(shop.sql(script)));
+        let both = "SELECT * FROM app.t UNION ALL SELECT * FROM app.parts";
+        shop.assert_same(&mut session, both, both);
+    }
+    shop.sql("ALTER PUBLICATION wide SET (publish_via_partition_root)");
+    assert_has(&refusal(&mut session, "FROM app.parts"), "publish_via_partition_root = false");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_application_is_not_harmed_and_a_dump_follows_again() {
+    let (shop, mut session) = Shop::with_totals(
+        r#"CREATE TABLE stock (id INT PRIMARY KEY); CREATE TABLE twin (n INT); CREATE TABLE "Twin" (n INT)"#,
+    );
+    run(&mut session, "BEGIN; FROM app.stock; ROLLBACK; REFRESH ALL");
+    shop.sql("ALTER TABLE stock DROP CONSTRAINT stock_pkey; DELETE FROM stock");
+    for (statement, complaint) in [
+        ("FROM app.twin", "cannot tell apart"),
+        ("DROP SCHEMA app CASCADE", "DETACH it first"),
+        ("CREATE UNIQUE INDEX by_id ON app.sales (amount)", "cannot be altered"),
+    ] {
+        assert_has(&refusal(&mut session, statement), complaint);
+    }
+    drop(session);
+    std::fs::write(shop.sandbox.path("dump.sql"), shop.printed(&["dump"])).unwrap();
+    shop.printed(&["run", "dump.sql", "--db", "again.db"]);
+    assert_has(&shop.printed(&["--db", "again.db", "-csv", "-c", "SELECT sum(n) FROM totals"]), "\n9\n");
+
+    shop.sql("ALTER SYSTEM SET synchronous_standby_names = 'ANY 1 (*)'");
+    shop.sql("SELECT pg_reload_conf()");
+    eventually(|| outcome(&mut shop.command(&["refresh", "--all"])).1.contains("synchronous standby"));
+}

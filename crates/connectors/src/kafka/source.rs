@@ -24,6 +24,7 @@ pub const WORDS: Words = Words {
     full_noun: "Kafka topic",
     capture: "new records read from Kafka",
     can_be_altered: true,
+    has_transactions: false,
 };
 
 #[derive(Debug)]

@@ -199,6 +199,9 @@ impl Address {
         if let Some(root) = root.filter(|root| *root != "system") {
             connector.set_cert_store(openssl::x509::store::X509StoreBuilder::new()?.build());
             connector.set_ca_file(root)?;
+        } else if let Some(roots) = openssl_probe::probe().cert_file {
+            // An OpenSSL that is compiled in does not know where this system keeps them.
+            connector.set_ca_file(roots)?;
         }
         certificate.map_or(Ok(()), |file| connector.set_certificate_chain_file(file))?;
         key.map_or(Ok(()), |file| connector.set_private_key_file(file, SslFiletype::PEM))?;

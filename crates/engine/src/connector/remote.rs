@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use compiler::syntax::{Write, mentioned_names, tokens};
+use compiler::syntax::{Cursor, Write, mentioned_names, tokens};
 use db::{DbResult, ErrorClass};
 
 use crate::bind::ObjectName;
@@ -49,6 +49,8 @@ pub struct Words {
     pub capture: &'static str,
     /// Whether the columns of its table are the user's to change.
     pub can_be_altered: bool,
+    /// Whether a view must see all such tables as they were at one commit of their system.
+    pub has_transactions: bool,
 }
 
 pub trait RemoteSource: Any + Send + Sync + std::fmt::Debug {
@@ -164,6 +166,14 @@ pub fn releasing_sources<'s, T>(
     sql: &str,
     work: impl FnOnce(&mut Writer<'_, 's>) -> Result<T>,
 ) -> Result<T> {
+    if Cursor::new(sql).sees("drop schema") {
+        let (systems, names) = (tx.catalog().map_or(Ok(Vec::new()), Catalog::systems)?, mentioned_names(sql));
+        if let Some(own) =
+            systems.iter().find(|own| !own.can_be_written && names.contains(&own.name.to_ascii_lowercase()))
+        {
+            return Err(Error::new(format!("the schema {} is attached", own.name)).with_hint("DETACH it first"));
+        }
+    }
     let mut named = Vec::new();
     for source in tx.catalog().map_or(Ok(Vec::new()), Catalog::remote_sources)? {
         let (names, ObjectName { schema, name, .. }) = (mentioned_names(sql), source.name());
@@ -176,8 +186,10 @@ pub fn releasing_sources<'s, T>(
     let is_fixed = |source: &&Remote| {
         !source.words().can_be_altered && mentioned_names(sql).contains(&source.name().name.to_ascii_lowercase())
     };
-    if let Some(source) =
-        named.iter().find(is_fixed).filter(|_| tokens(sql).next().is_some_and(|first| first.is("alter")))
+    if let Some(source) = named
+        .iter()
+        .find(is_fixed)
+        .filter(|_| ["alter", "create unique index"].iter().any(|words| Cursor::new(sql).sees(words)))
     {
         return Err(Error::new(format!("{} is a {}, and cannot be altered", source.name(), source.words().full_noun)));
     }

@@ -214,6 +214,7 @@ fn status_of(
         undelivered.push(Undelivered { sink, changes, error, is_paused: outgoing.is_paused });
     }
     let freshness = match (freshness, error) {
+        (Freshness::Stale(Some(own)), _) if own.starts_with("cannot attach ") => Freshness::Stale(Some(own)),
         (Freshness::Stale(_) | Freshness::Aged(_) | Freshness::Untracked, Some(error)) => {
             Freshness::Stale(Some(format!("its last refresh failed: {error}")))
         }

@@ -24,6 +24,7 @@ mod ways;
 pub use beside::refresh_beside_sessions;
 pub use cluster::recluster_what_was_put_off;
 pub use cost::{Cost, cost_now};
+pub use intake::refresh_for_one_state;
 pub use observers::{
     Observers, check_sinks, deliver, keep_rows_before, owe_deliveries, report_rows_since, switch_sinks,
 };

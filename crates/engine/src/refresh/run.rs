@@ -9,6 +9,7 @@ use compiler::syntax::Name;
 use db::ErrorClass;
 
 use super::hooks::refresh_with_hooks;
+use super::intake::with_views_for_one_state;
 use super::one_commit::refresh_in_one_commit;
 use super::report::{Attempt, Pace, RefreshOptions, Refreshed, Request};
 use super::side_by_side::{is_self_contained, refresh_side_by_side};
@@ -92,6 +93,9 @@ fn refresh_each(
     }
     reread_registries(tx)?;
     let reached = cascading(tx, views.to_vec(), cascade)?;
+    // A write does not wait for another system.
+    let is_for_write = tx.client.keeps_writers_waiting && !tx.client.is_scheduling;
+    let reached = if is_for_write { reached } else { with_views_for_one_state(tx, reached)? };
     let is_paused = |tx: &mut ReadTransaction, view: &View| -> Result<bool> {
         Ok(!(are_named && views.iter().any(|named| named.is(view))) && tx.store()?.schedule(view)?.paused)
     };

@@ -9,16 +9,20 @@ use super::on_change::followed;
 use super::triggers::writing;
 use crate::connector::{Remote, Watcher, kept_up, remote_sources_named};
 use crate::error::{ErrorKind, Result};
-use crate::transaction::{Caller, ReadTransaction, Writer};
+use crate::transaction::{Caller, ReadTransaction, TransactionStatus, Writer};
 
 /// Due before a statement that may read some. A transaction keeps to the rows that its snapshot has. If the other
 /// system is down, so does any statement.
 pub fn before_reading_remote(tx: &mut Caller, sql: &str) -> Result<()> {
-    if tx.in_transaction() {
+    if tx.status() == TransactionStatus::Failed {
         return Ok(());
     }
-    let sources = tx.reading(|tx| if tx.catalog().is_ok() { remote_sources_named(tx, sql) } else { Ok(Vec::new()) })?;
-    take_in_if_behind(tx, &sources)?;
+    let named =
+        |tx: &mut ReadTransaction| if tx.catalog().is_ok() { remote_sources_named(tx, sql) } else { Ok(Vec::new()) };
+    let sources = if tx.in_transaction() { tx.looking(named)? } else { tx.reading(named)? };
+    if !tx.in_transaction() {
+        take_in_if_behind(tx, &sources)?;
+    }
     sources.iter().try_for_each(|source| tx.looking(|tx| source.check(tx)))
 }
 

@@ -7,6 +7,7 @@ use crate::bind::computes_names;
 use crate::catalog::View;
 use crate::connector::before_naming;
 use crate::error::Result;
+use crate::refresh::refresh_for_one_state;
 use crate::schedule::{Reads, before_beginning_remote, before_reading, before_reading_remote, before_transaction};
 use crate::settings;
 use crate::source::look_at_lakes;
@@ -83,7 +84,15 @@ fn take_in_remote_for(tx: &mut Caller, sql: &str, statement: &Statement) -> Resu
         {
             &sql[*start..]
         }
-        Statement::CreateView(create) => &sql[create.query.clone()],
+        Statement::CreateView(create) => {
+            let query = &sql[create.query.clone()];
+            return before_reading_remote(tx, query).and_then(|()| refresh_for_one_state(tx, query));
+        }
+        Statement::Prepare { name, .. } => {
+            tx.client.prepared_texts.insert(name.clone(), sql.to_owned());
+            return Ok(());
+        }
+        Statement::Execute(name) => &tx.client.prepared_texts.get(name).cloned().unwrap_or_default(),
         _ => return Ok(()),
     };
     before_reading_remote(tx, read)

@@ -25,6 +25,8 @@ pub struct Client {
     pub job_runner: Vec<String>,
     /// The prepared statements that write, by name.
     pub prepared: HashMap<String, PreparedWrite>,
+    /// The text of each `PREPARE`, for the remote sources that it names.
+    pub prepared_texts: HashMap<String, String>,
     /// The same in two sessions only if they have run the same `SET` statements.
     pub settings_hash: u64,
     /// Whether the refresh under way holds up small writes, so that it puts off what takes long.

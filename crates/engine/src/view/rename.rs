@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::source;
 use crate::transaction::{Place, ReadTransaction, WriteTransaction, Writer};
 
-/// With more mentions of the old name than this, only all of them and none are tried.
+/// With more mentions of the old name than this, not every choice of them is tried.
 const MOST_MENTIONS: usize = 8;
 
 struct Rename<'a> {
@@ -89,7 +89,8 @@ impl Rename<'_> {
         let rewritten = subsets
             .iter()
             .map(|subset| replace_tokens(&query, subset, &quoted_if_needed(self.to)))
-            .find(|text| same_plan(text));
+            .find(|text| same_plan(text))
+            .or_else(|| self.under_aliases(&before, &query).filter(|text| same_plan(text)));
         let Some(new_query) =
             rewritten.or_else(|| Some(self.under_old_names(old, &query)).filter(|text| same_types(text)))
         else {
@@ -117,6 +118,29 @@ impl Rename<'_> {
         }
         definition.spark_query = old.spark_query_for(&new_query);
         Ok(Some(Definition { query: new_query, inputs: inputs.clone(), ..definition }))
+    }
+
+    /// The query with each table of the old name under the new one, and the old name as its alias. All other mentions then
+    /// keep their meaning. A mention is of the table, and not of a CTE, if its schema before it changes nothing.
+    fn under_aliases(&self, before: &Binder, query: &str) -> Option<String> {
+        let plan = |text: &str| before.bind(text).ok().map(|bound| (bound.relation, bound.outputs, bound.order));
+        let (old_plan, mut text) = (plan(query).filter(|_| !self.is_column)?, query.to_owned());
+        let in_schema = |name: &str| {
+            let parts = self.table.catalog.iter().map(String::as_str).chain([&*self.table.schema, name]);
+            parts.map(quoted_if_needed).collect::<Vec<String>>().join(".")
+        };
+        for (place, name) in table_references(query).into_iter().rev() {
+            let (start, end) = (&query[..place.start], &query[place.end..]);
+            let is_table = name.last().eq_ignore_ascii_case(self.from)
+                && plan(&format!("{start}{}{end}", in_schema(self.from))).as_ref() == Some(&old_plan);
+            if is_table {
+                // A second alias is a syntax error.
+                let alias = format!(" AS {}", quoted_if_needed(name.last()));
+                let needs_alias = plan(&format!("{}{alias}{end}", &query[..place.end])).is_some();
+                text.replace_range(place, &(in_schema(self.to) + if needs_alias { &alias } else { "" }));
+            }
+        }
+        Some(text)
     }
 
     /// Whether the new name may already mean something in a query. Without a plan to compare, that would go unnoticed.

@@ -1,10 +1,10 @@
 //! Copies tables as they were at one position in the log.
 
 use std::borrow::Cow;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use compiler::sql::{identifier, list, qualified};
-use db::{DbError, DbResult};
+use db::{DbError, DbResult, ErrorClass};
 use engine::apply::change_schema_unprotected;
 use engine::bind::{ObjectName, columns_of};
 use engine::error::{Error, Result};
@@ -30,19 +30,24 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// `wire` replicates. It waits until the transactions that are under way have ended.
-    pub fn take(mut wire: Wire, meanwhile: Meanwhile) -> Result<Self> {
+    /// `wire` replicates. It waits until the transactions that are under way have ended; `None` if that outlasts `patience`.
+    pub fn take(mut wire: Wire, patience: Option<Duration>, meanwhile: Meanwhile) -> Result<Option<Self>> {
         check_room_for_slot(&mut wire, meanwhile)?;
         wire.query(shape::PREPARE, meanwhile)?;
         wire.query("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ", meanwhile)?;
-        wire.patience = Duration::MAX;
+        let started = Instant::now();
+        wire.patience = patience.unwrap_or(Duration::MAX);
         let name = new_name();
         let slot =
-            wire.query(&format!("CREATE_REPLICATION_SLOT {name} TEMPORARY LOGICAL pgoutput USE_SNAPSHOT"), meanwhile)?;
+            wire.query(&format!("CREATE_REPLICATION_SLOT {name} TEMPORARY LOGICAL pgoutput USE_SNAPSHOT"), meanwhile);
+        let slot = match slot {
+            Err(error) if error.class == ErrorClass::Io && started.elapsed() >= wire.patience => return Ok(None),
+            slot => slot?,
+        };
         let position = Position::parse(slot.first().and_then(|row| row.get(1)?.as_deref()))?;
         wire.query(&format!("DROP_REPLICATION_SLOT {name}"), meanwhile)?;
         wire.patience = super::wire::PATIENCE * 20;
-        Ok(Self { wire, position })
+        Ok(Some(Self { wire, position }))
     }
 
     /// Keeps the tables from being altered, and gives their shapes as of the snapshot. A table that was rewritten since

@@ -3,6 +3,7 @@
 //! Their rows commit with that position, and only then does the server hear of it. So each change counts once wherever
 //! either side is killed, and the tables together always show a state that PostgreSQL had at a commit.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use db::{DbError, ErrorClass};
@@ -59,6 +60,12 @@ impl<'a> Intake<'a> {
     }
 
     pub fn run(&mut self, tx: &mut Writer) -> Result<()> {
+        // Rows that differ in PostgreSQL must not count as equal.
+        let exact = BTreeMap::from([("default_collation".to_owned(), String::new())]);
+        engine::settings::with_settings(tx.connection(), &exact, || self.keep_trying(tx))
+    }
+
+    fn keep_trying(&mut self, tx: &mut Writer) -> Result<()> {
         let (mut target, mut attempts) = (None, 0);
         while attempts < MOST_ATTEMPTS {
             let was_connected = self.links.is_connected();
@@ -91,7 +98,21 @@ impl<'a> Intake<'a> {
         let (due, started, mut snapshot) = (self.prepare_copies(tx, &mut tables, &sight)?, Instant::now(), None);
         if !due.is_empty() {
             tx.client.activity.set(format!("waiting for the open transactions of {} to end", self.origin.name));
-            let snapshot = snapshot.insert(Snapshot::take(self.links.connect(true, meanwhile)?, meanwhile)?);
+            // The other tables' views wait meanwhile.
+            let patience = tx.client.is_scheduling.then(|| Duration::from_secs(1) + self.links.more_patience);
+            let Some(taken) = Snapshot::take(self.links.connect(true, meanwhile)?, patience, meanwhile)? else {
+                self.links.more_patience = patience.unwrap_or_default().min(Duration::from_secs(60));
+                for n in due {
+                    let error = Error::new(format!(
+                        "{} must be copied again, which waits for a transaction that is open in PostgreSQL",
+                        tables[n].table
+                    ));
+                    self.note_fault(tx, &mut tables[n], &error, Instant::now())?;
+                }
+                return Ok(Progress::Again);
+            };
+            self.links.more_patience = Duration::ZERO;
+            let snapshot = snapshot.insert(taken);
             let names: Vec<&str> = due.iter().map(|n| tables[*n].table.name.as_str()).collect();
             let (held, before) = (snapshot.hold(&self.origin, &names, meanwhile)?, sight);
             (sight, end) = (self.look(&tables, meanwhile)?, snapshot.position);
@@ -251,7 +272,8 @@ impl<'a> Intake<'a> {
         let is_due =
             |(_, table): &(usize, &Followed)| self.is_due(tx, table) && !self.has_failed.contains(&table.table);
         let mut due: Vec<usize> = tables.iter().enumerate().filter(is_due).map(|(n, _)| n).collect();
-        if due.is_empty() {
+        // A transaction that began to follow a table may have been rolled back.
+        if std::mem::replace(&mut self.links.is_publication_checked, true) && due.is_empty() {
             return Ok(due);
         }
         let (connection, started, origin) = (tx.connection(), Instant::now(), self.origin.clone());

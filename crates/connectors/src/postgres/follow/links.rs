@@ -34,6 +34,10 @@ pub struct Links {
     control: Option<Wire>,
     pub stream: Option<Stream>,
     used_at: Option<Instant>,
+    /// Whether our publication was compared with the followed tables since the stream was opened.
+    pub is_publication_checked: bool,
+    /// How long the scheduler waits for PostgreSQL's open transactions before a copy, beyond its first second.
+    pub more_patience: Duration,
     /// When our position was last stored.
     pub stored_at: Option<Instant>,
     /// The last failure of an intake that the scheduler made, and when that is to try again.
@@ -175,7 +179,8 @@ impl Links {
         })
     }
 
-    /// The stream has only what is on disk. A commit has PostgreSQL write out all before it within a moment.
+    /// The stream has only what is on disk. A commit has PostgreSQL write out all before it within a moment. This one writes
+    /// nothing else, so it waits for no standby.
     pub fn hasten(&mut self, meanwhile: Meanwhile) -> DbResult<()> {
         self.asking(meanwhile, |wire| wire.query("SELECT pg_current_xact_id()", meanwhile)).map(drop)
     }
@@ -188,6 +193,8 @@ impl Links {
             return Ok(Ok(()));
         }
         let started = Instant::now();
+        self.is_publication_checked = false;
+        self.asking(meanwhile, |wire| slot::check_is_not_waited_for(wire, meanwhile))?;
         loop {
             let loss = self.asking(meanwhile, |wire| slot::loss(wire, origin, meanwhile))?;
             let (Some(slot), Some(position), None) = (&origin.slot, origin.position, &loss) else {

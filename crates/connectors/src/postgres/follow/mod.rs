@@ -20,7 +20,7 @@ mod values;
 mod watcher;
 mod wire;
 
-use compiler::syntax::{CreateObject, Cursor, attach_of_type};
+use compiler::syntax::{CreateObject, Cursor, IfExists, attach_of_type};
 use db::DbResult;
 use engine::bind::ObjectName;
 use engine::catalog::Catalog;
@@ -63,12 +63,20 @@ impl Connector for Follow {
         origin.map(|origin| detach(tx, &origin, is_forced)).transpose()
     }
 
-    fn create(&self, tx: &mut Writer, _: &str, object: &CreateObject) -> Result<Option<Vec<Action>>> {
+    fn create(&self, tx: &mut Writer, sql: &str, object: &CreateObject) -> Result<Option<Vec<Action>>> {
         if ["table", "view"].contains(&object.kind)
             && tx.catalog().is_ok_and(|catalog| catalog.origins().is_ok_and(|all| !all.is_empty()))
-            && let Ok([home, schema, _]) = tx.place_for_new(&object.name)
+            && let Ok([home, schema, name]) = tx.place_for_new(&object.name)
             && tx.catalog()?.origin(&home, &schema)?.is_some()
         {
+            // A dump says so of each table that is followed.
+            let table = ObjectName::new(&home, &home, &schema, &name);
+            if object.kind == "table" && object.if_exists == IfExists::Keep {
+                follow_named(tx, sql)?;
+                if tx.exists(&home, &table)? {
+                    return Ok(Some(tx.acted(table.to_string(), "unchanged", None)));
+                }
+            }
             return Err(Error::new(format!("the schema {schema} has only the tables that it follows in PostgreSQL")));
         }
         Ok(None)

@@ -20,7 +20,9 @@ SELECT json_build_object('name', c.relname, 'oid', c.oid::int8, 'kind', c.relkin
             'declared', json_build_array(atttypid::int8, atttypmod), 'is_generated', attgenerated <> '',
             'base', base::int8, 'modifier', modifier,
             'dimensions', CASE arrays WHEN 0 THEN 0 WHEN 1 THEN greatest(attndims, 1) END,
-            'labels', (SELECT json_agg(enumlabel ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = base)
+            'labels', (SELECT json_agg(enumlabel ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = base),
+            'fields', (SELECT string_agg(field.attnum::text, ' ' ORDER BY field.attnum) FROM pg_type AS own
+                JOIN pg_attribute AS field ON field.attrelid = typrelid WHERE own.oid = base AND NOT field.attisdropped)
         ) ORDER BY attnum), '[]')
         FROM pg_attribute, LATERAL (
             WITH RECURSIVE step (base, modifier, arrays, depth) AS (
@@ -39,13 +41,18 @@ SELECT json_build_object('name', c.relname, 'oid', c.oid::int8, 'kind', c.relkin
                 WHERE indrelid = part.oid AND attnum = ANY ((indkey::int2[])[:indnkeyatts - 1]) AND indimmediate AND indisvalid
                 AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END),
             'listing', (SELECT json_build_object('columns', all_of_it -> 'attnames', 'filter', all_of_it -> 'rowfilter',
-                    'since', (SELECT concat(own.xmin, ' ', (SELECT string_agg(oid::text, ' ' ORDER BY oid)
-                        FROM pg_publication_rel WHERE prpubid = own.oid AND prrelid IN (c.oid, part.oid)))
-                        FROM pg_publication AS own WHERE pubname = $1 AND pubinsert AND pubupdate AND pubdelete AND pubtruncate))
-                FROM published WHERE name IN (c.oid::regclass::text, part.oid::regclass::text) LIMIT 1)
+                    'is_by_name', by_name IS NOT NULL, 'is_via_root', pubviaroot,
+                    'since', CASE WHEN pubinsert AND pubupdate AND pubdelete AND pubtruncate THEN concat(own.xmin, ' ', coalesce(by_name, (
+                        SELECT string_agg(xmin::text, ' ' ORDER BY classid, objid) FROM pg_depend
+                        WHERE (refobjid = own.oid AND classid::regclass::text = 'pg_publication_namespace')
+                            OR (classid = 'pg_class'::regclass AND objid IN (c.oid, part.oid) AND refclassid = 'pg_namespace'::regclass)))) END)
+                FROM published, pg_publication AS own, LATERAL (SELECT string_agg(oid::text, ' ' ORDER BY oid) AS by_name
+                    FROM pg_publication_rel WHERE prpubid = own.oid AND prrelid IN (c.oid, part.oid)) AS entries
+                WHERE pubname = $1 AND name IN (c.oid::regclass::text, part.oid::regclass::text) LIMIT 1)
         ) ORDER BY part.oid), '[]') FROM pg_class AS part WHERE part.oid = ANY (leaves)),
     'storage', json_build_object(
         'files', (SELECT string_agg(relfilenode::text, ' ' ORDER BY oid) FROM pg_class WHERE oid = ANY (leaves)),
+        'attached', (SELECT string_agg(xmin::text, ' ' ORDER BY inhrelid) FROM pg_inherits WHERE inhrelid = ANY (all_of_them)),
         'columns', (SELECT string_agg(xmin::text, ' ' ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0)))
 FROM pg_class AS c, LATERAL (
     WITH RECURSIVE tree (oid, kind) AS (
@@ -53,7 +60,7 @@ FROM pg_class AS c, LATERAL (
         UNION ALL
         SELECT inhrelid, (SELECT relkind FROM pg_class WHERE oid = inhrelid) FROM tree JOIN pg_inherits ON inhparent = tree.oid
         WHERE kind = 'p'
-    ) SELECT array_agg(oid) FILTER (WHERE kind <> 'p') AS leaves FROM tree
+    ) SELECT array_agg(oid) FILTER (WHERE kind <> 'p') AS leaves, array_agg(oid) AS all_of_them FROM tree
 ) AS tree
 WHERE c.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $2) AND c.relname = ANY ($3)";
 
@@ -83,6 +90,8 @@ pub struct Column {
     /// `None` for an array that is not spelled as most are.
     pub dimensions: Option<u8>,
     pub labels: Option<Vec<String>>,
+    /// The numbers of a composite type's fields.
+    fields: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -103,12 +112,16 @@ pub struct Listing {
     filter: Option<String>,
     /// It differs once the table was out of the publication. `None` if that leaves out a kind of change.
     since: Option<String>,
+    /// Otherwise it is there with its schema, or with all tables.
+    is_by_name: bool,
+    is_via_root: bool,
 }
 
-/// Each differs once the rows were written to new files, or a column was altered in any way.
+/// Each differs once the rows were written to new files, a partition was attached, or a column was altered in any way.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Storage {
     files: Option<String>,
+    attached: Option<String>,
     columns: Option<String>,
 }
 
@@ -168,13 +181,14 @@ impl Shape {
     pub fn break_since(&self, before: &Self) -> Option<&'static str> {
         let oids = |shape: &Self| shape.parts.iter().map(|part| part.oid).collect::<Vec<u32>>();
         let listings = |shape: &Self| shape.parts.iter().map(|part| part.listing.clone()).collect::<Vec<_>>();
+        let may_have_been_unlogged = self.listing().is_some_and(|listing| !listing.is_by_name);
         // A TRUNCATE of the whole table is in the log, and a VACUUM changes no row.
         let is_rewritten = self.storage.files != before.storage.files
-            && (self.is_partitioned() || self.storage.columns != before.storage.columns);
+            && (self.is_partitioned() || may_have_been_unlogged || self.storage.columns != before.storage.columns);
         let causes = [
             (self.oid != before.oid || self.has_heirs, "it was replaced"),
             (self.columns != before.columns, "its columns changed"),
-            (oids(self) != oids(before), "its partitions changed"),
+            (oids(self) != oids(before) || self.storage.attached != before.storage.attached, "its partitions changed"),
             (self.key() != before.key() || !self.parts.iter().all(Part::has_identity), "its key changed"),
             (listings(self) != listings(before), "its publication changed"),
             (is_rewritten, "it was rewritten"),
@@ -216,6 +230,9 @@ impl Shape {
         names.sort();
         match names.windows(2).find(|pair| pair[0] == pair[1]) {
             Some(pair) => Err(refusal(format!("DuckDB cannot tell apart its two columns called {}", pair[0]))),
+            None if key.is_none() && names.iter().any(|name| name == "rowid") => Err(refusal(
+                "it has no key, and its column rowid hides the one by which DuckDB tells rows apart".into(),
+            )),
             None if names.is_empty() => Err(refusal("it has no columns".into())),
             None => Ok(()),
         }
@@ -233,8 +250,18 @@ impl Shape {
                 Some(Listing { since: None, .. }) => {
                     return refusal("leaves out changes", "SET (publish = 'insert, update, delete, truncate')".into());
                 }
-                Some(own) if own.filter.as_deref() != self.filter() => {
-                    return refusal("filters its partitions differently", "SET (publish_via_partition_root)".into());
+                // The rows of a partition that came and went between two intakes would stay.
+                Some(Listing { is_via_root: true, .. }) if self.is_partitioned() => {
+                    return refusal(
+                        "does not tell its partitions apart",
+                        "SET (publish_via_partition_root = false)".into(),
+                    );
+                }
+                Some(own)
+                    if (own.filter.as_deref(), &own.columns)
+                        != (self.filter(), &self.listing().and_then(|first| first.columns.clone())) =>
+                {
+                    return refusal("has other rows or columns of each partition", format!("SET TABLE {table}, ..."));
                 }
                 Some(_) => {}
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use compiler::sql::{identifier, list, literal, qualified};
-use db::DbResult;
+use db::{DbError, DbResult};
 use engine::error::{Error, Result};
 
 use super::log::Position;
@@ -30,6 +30,19 @@ pub fn check_room_for_slot(wire: &mut Wire, meanwhile: Meanwhile) -> Result<()> 
         format('drop a slot that is not used, or run in PostgreSQL: ALTER SYSTEM SET max_replication_slots = %s, and restart it', count(*) + 10)
         FROM pg_replication_slots HAVING count(*) >= current_setting('max_replication_slots')::int";
     check(wire, &[query.to_owned()], meanwhile)
+}
+
+/// PostgreSQL may take any reader of its log for a synchronous standby, and have each commit wait for it.
+pub fn check_is_not_waited_for(wire: &mut Wire, meanwhile: Meanwhile) -> DbResult<()> {
+    let query = r"SELECT 1 FROM regexp_split_to_table(lower(current_setting('synchronous_standby_names')), '[\s,()]+') AS name
+        WHERE trim(name, chr(34)) IN ('*', lower(current_setting('application_name')))";
+    match wire.value(query, meanwhile)? {
+        None => Ok(()),
+        Some(_) => Err(DbError::other(
+            "PostgreSQL's commits could wait for openivm, as for a synchronous standby. Name the real ones there: \
+             ALTER SYSTEM SET synchronous_standby_names = '...'",
+        )),
+    }
 }
 
 /// All that can be known before a table is named.
@@ -62,6 +75,7 @@ pub fn check_server(wire: &mut Wire, origin: &Origin, meanwhile: Meanwhile) -> R
             format('run in PostgreSQL: GRANT CREATE ON DATABASE %I TO %I, or attach with the PUBLICATION of an administrator', current_database(), current_user)
             WHERE NOT has_database_privilege(current_database(), 'CREATE')".to_owned(),
     });
+    check_is_not_waited_for(wire, meanwhile)?;
     check(wire, &queries, meanwhile).and_then(|()| check_room_for_slot(wire, meanwhile))
 }
 

@@ -26,6 +26,7 @@ pub const WORDS: Words = Words {
     full_noun: "table that follows PostgreSQL",
     capture: "changes read from PostgreSQL's log",
     can_be_altered: false,
+    has_transactions: true,
 };
 
 pub struct FollowedSource {

@@ -217,17 +217,22 @@ pub fn follow_named(tx: &mut Caller, sql: &str) -> Result<()> {
 fn follow(tx: &mut Writer, origin: &Origin, names: &BTreeSet<String>) -> Result<()> {
     let (shared, connection, home) = (SharedLinks::of(tx, origin), tx.connection(), &origin.home);
     let meanwhile: Meanwhile = &|| connection.check_interrupt();
-    // DuckDB's names have no case, so the one that is spelled the same comes first.
     let query = format!(
-        "SELECT DISTINCT ON (lower(given)) relname FROM pg_class, unnest(ARRAY[{}]) AS given
+        "SELECT DISTINCT relname, lower(relname) FROM pg_class, unnest(ARRAY[{}]) AS given
          WHERE lower(relname) = lower(given) AND relkind IN ('r', 'p', 'v', 'm', 'f')
-         AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = {})
-         ORDER BY lower(given), relname = given DESC, relname = lower(given) DESC, relname",
+         AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = {}) ORDER BY 2, 1",
         list(names, |name| literal(name)),
         literal(&origin.schema)
     );
     let found = shared.wait_for(tx, origin)?.asking(meanwhile, |wire| wire.query(&query, meanwhile))?;
-    let found = found.into_iter().flatten().flatten().map(|name| ObjectName::new(home, home, &origin.name, &name));
+    if let Some(twins) = found.windows(2).find(|pair| pair[0][1] == pair[1][1]) {
+        let [one, other] = [0, 1].map(|n| twins[n][0].clone().unwrap_or_default());
+        return Err(Error::new(format!("DuckDB cannot tell apart the tables {one} and {other} of {}", origin.name)));
+    }
+    let found = found
+        .into_iter()
+        .filter_map(|row| row.into_iter().next()?)
+        .map(|name| ObjectName::new(home, home, &origin.name, &name));
     let tables: Vec<ObjectName> = found.collect();
     if tables.is_empty() {
         return Ok(());
