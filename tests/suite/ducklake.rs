@@ -26,7 +26,10 @@ impl Lake {
 
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.0.command(arguments);
-        command.env("OPENIVM_DB", self.0.path("shop.db")).args(["--unsigned", "--format", "csv", "--init"]).arg(self.0.path("load.sql"));
+        command
+            .env("OPENIVM_DB", self.0.path("shop.db"))
+            .args(["--unsigned", "--format", "csv", "--init"])
+            .arg(self.0.path("load.sql"));
         command
     }
 

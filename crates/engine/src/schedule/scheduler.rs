@@ -19,6 +19,10 @@ const FILES_QUIET: Duration = Duration::from_millis(300);
 /// Changes that keep coming hold up a refresh on change for at most this long.
 const LONGEST_BURST: Duration = Duration::from_secs(3);
 
+/// While another system keeps changing, a round is followed by a rest of half its time, but no longer than this. Much of
+/// a round's cost is the same for more changes, and that system may share the machine.
+const LONGEST_REST: Duration = Duration::from_millis(200);
+
 /// What a host saw while it paused.
 pub enum Seen {
     Nothing,
@@ -112,6 +116,7 @@ fn wait<H: Host>(
         let looks_outside =
             has_new_records || files.is_over(FILES_QUIET, LONGEST_BURST) || watcher.is_unheard_for(MINUTE);
         let has_changed = match () {
+            _ if has_new_records && waited < LONGEST_REST.min(last_round / 2) => false,
             _ if outlook.follows_changes || has_new_records => {
                 (looks_outside || writes.is_over(H::BRIEF_QUIET, LONGEST_BURST))
                     && (waited >= last_round * H::WRITERS_SHARE || host.are_writers_idle())

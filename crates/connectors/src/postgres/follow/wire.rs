@@ -62,6 +62,8 @@ pub struct Wire {
     /// What messages call the server.
     name: String,
     socket: Box<dyn Socket>,
+    /// What one read fills.
+    piece: Vec<u8>,
     unread: BytesMut,
     heard_at: Instant,
     pub patience: Duration,
@@ -122,8 +124,18 @@ impl Wire {
         let (socket, is_tcp) = open_socket(&endpoint, patience)
             .map_err(|error| DbError::new(ErrorClass::Io, format!("{name}: cannot connect: {error}")))?;
         let (unread, heard_at, state) = (BytesMut::new(), Instant::now(), String::new());
-        let mut own =
-            Self { name, socket, unread, heard_at, patience, state, endpoint, key: (0, 0), is_standby: false };
+        let mut own = Self {
+            name,
+            socket,
+            piece: vec![0; 1 << 17],
+            unread,
+            heard_at,
+            patience,
+            state,
+            endpoint,
+            key: (0, 0),
+            is_standby: false,
+        };
         let tries_tls = is_tcp && config.get_ssl_mode() != SslMode::Disable;
         let end_point = if tries_tls { own.start_tls(address, meanwhile)? } else { None };
         let user = config.get_user().map(String::from).or_else(|| whoami::username().ok()).unwrap_or_default();
@@ -274,11 +286,10 @@ impl Wire {
     /// Says whether anything came.
     fn read_more(&mut self, meanwhile: Meanwhile) -> DbResult<bool> {
         meanwhile()?;
-        let mut piece = [0; 1 << 16];
-        match self.socket.read(&mut piece) {
+        match self.socket.read(&mut self.piece) {
             Ok(0) => Err(self.lost("the server closed the connection")),
             Ok(length) => {
-                self.unread.extend_from_slice(&piece[..length]);
+                self.unread.extend_from_slice(&self.piece[..length]);
                 self.heard_at = Instant::now();
                 Ok(true)
             }

@@ -28,6 +28,11 @@ pub fn is_flood(written: &Written, table: &TrackedTable, filter: &Filter) -> DbR
     if filter.condition.is_none() {
         return Ok(true);
     }
+    // Rows that come with the statement are most likely the keys of those that it changes.
+    let given: u64 = written.given.tables.iter().map(|(_, rows)| rows.rows).sum();
+    if given > 0 && given * ROWS_PER_LOGGED <= table.row_count {
+        return Ok(false);
+    }
     let reached = rows_reached(written.given, written.sql, table, filter)?;
     Ok(reached.is_some_and(|rows| rows * ROWS_PER_LOGGED > table.row_count))
 }
