@@ -223,3 +223,53 @@ fn watch_refreshes_on_change_and_two_workers_share_the_schedules_of_a_lake() {
     assert!(!worker("second.db").contains("hourly"));
     assert_has(&lake.run("FROM lake.above"), "more\n33\n");
 }
+
+#[test]
+#[ignore = "needs DuckLake"]
+fn a_view_in_a_lake_keeps_the_values_that_parquet_would_round() {
+    let lake = Lake::new(", DATA_INLINING_ROW_LIMIT 0");
+    let span = "to_microseconds(id * 1001)";
+    let views = [
+        ("lake.sums", "SELECT id, sum(v) AS total, avg(v) AS mean FROM lake.big GROUP BY id".to_owned()),
+        (
+            "lake.spans",
+            format!(
+                "SELECT {span} AS span, [{{'n': v::HUGEINT}}] AS nested, ('01:00:0' || id || '+02')::TIMETZ AS at_time FROM lake.big"
+            ),
+        ),
+        (
+            "lake.by_span",
+            "SELECT span, count(*) AS n, max(span) OVER () AS longest FROM lake.spans GROUP BY span".to_owned(),
+        ),
+        ("lake.whole", format!("SELECT {span} AS span FROM lake.big WHERE random() < 2")),
+        ("outside", "SELECT id, total + 1 AS more FROM lake.sums".to_owned()),
+        ("lake.back", "SELECT more FROM shop.main.outside".to_owned()),
+    ];
+    let mut script = "CREATE TABLE lake.big AS SELECT range AS id, 1::BIGINT AS v FROM range(9);".to_owned();
+    views.iter().for_each(|(name, query)| script += &format!("CREATE MATERIALIZED VIEW {name} AS {query};"));
+    for change in [
+        "INSERT INTO lake.big SELECT range, 100000000000000001 FROM range(9)",
+        "CREATE OR REPLACE MATERIALIZED VIEW lake.sums AS SELECT id, sum(v) AS total, avg(v) AS mean FROM lake.big GROUP BY id ORDER BY id",
+        "DELETE FROM lake.big WHERE v > 1 AND id < 5",
+    ] {
+        script += &format!("{change}; REFRESH ALL;");
+        for (name, query) in &views {
+            let [held, wanted] = [format!("FROM {name}"), query.clone()]
+                .map(|rows| format!("SELECT own::VARCHAR, typeof(own) FROM ({rows}) AS own"));
+            script += &format!(
+                "SELECT error('{name} is wrong') FROM (({held} EXCEPT ALL {wanted}) UNION ALL ({wanted} EXCEPT ALL {held}));\n"
+            );
+        }
+    }
+    assert_has(&lake.run(&script), "lake.spans  refreshed  incremental");
+    lake.printed(&["verify", "lake.sums", "lake.spans", "lake.by_span", "outside", "--cmd", ATTACH]);
+
+    let printed = |arguments: &[&str]| outcome(lake.command(arguments).args(["--cmd", ATTACH])).1;
+    assert_has(&printed(&["refresh", "--all", "--dry-run"]), "cannot write both");
+    lake.run("REFRESH MATERIALIZED VIEW lake.sums WITH NO DATA");
+    assert_has(&printed(&["refresh", "outside"]), "has no data");
+    assert_has(
+        &lake.run("DROP MATERIALIZED VIEW lake.sums CASCADE; SELECT count(*) AS left_over FROM openivm_views"),
+        "left_over\n0\n",
+    );
+}

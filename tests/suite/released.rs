@@ -110,3 +110,17 @@ fn format_2_has_its_tables_compared_again_and_is_sound_when_only_read() {
     let weak = "SELECT count(*) FROM duckdb_columns() WHERE starts_with(table_name, 'openivm_hashes_') AND column_name = 'hashes'";
     assert_eq!(value(&mut sandbox.open(), weak), "0");
 }
+
+#[test]
+fn format_3_opens_refreshes_and_verifies() {
+    let sandbox = unpacked(include_bytes!("../data/format_3.tar.gz"));
+    let status = printed_by(&sandbox, &["status"]);
+    assert!(status.contains("a change reached too many of its rows") && status.contains("(postgres_cdc)"), "{status}");
+    assert_has(&printed_by(&sandbox, &["dump"]), "AS app (TYPE postgres_cdc)");
+    let refreshed = printed_by(&sandbox, &["refresh", "--all", "--mode", "incremental"]);
+    let is_same_duckdb = value(&mut session(""), "SELECT version()") == "v2.0.0";
+    assert_eq!(refreshed.matches(",incremental,").count(), if is_same_duckdb { 22 } else { 0 }, "{refreshed}");
+    assert_eq!(printed_by(&sandbox, &["verify"]).matches(",ok,").count(), 27);
+    let facts = "SELECT worth || ' ' || (SELECT max(id) FROM latest) || ' ' || (SELECT sum(n) FROM flooded) FROM worth";
+    assert_eq!(value(&mut sandbox.open(), facts), "3.500000000 600000 1200001");
+}

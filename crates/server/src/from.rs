@@ -3,7 +3,7 @@
 use compiler::sql::identifier;
 use compiler::syntax::{Token, TokenKind};
 
-use crate::outline::Outline;
+use crate::outline::{CLAUSES, Outline};
 
 /// To DuckDB these are scalar functions.
 const SCALARS: [&str; 15] = [
@@ -23,38 +23,16 @@ const SCALARS: [&str; 15] = [
     "pg_backend_pid",
     "pg_is_in_recovery",
 ];
-/// After a table, these are not its alias.
-const AFTER_TABLE: [&str; 25] = [
-    "where",
-    "group",
-    "having",
-    "window",
-    "qualify",
-    "order",
-    "limit",
-    "offset",
-    "fetch",
-    "union",
-    "except",
-    "intersect",
-    "returning",
-    "on",
-    "using",
-    "join",
-    "inner",
-    "left",
-    "right",
-    "full",
-    "cross",
-    "natural",
-    "select",
-    "positional",
-    "asof",
-];
+/// After a table, neither these nor the start of a clause are its alias.
+const OF_JOINS: [&str; 12] =
+    ["on", "using", "join", "inner", "left", "right", "full", "cross", "natural", "select", "positional", "asof"];
 
 fn alias<'o>(outline: &'o Outline, at: usize) -> Option<&'o Token<'o>> {
     let token = outline.tokens.get(at + usize::from(outline.sees(at, &["as"])))?;
-    (matches!(token.kind, TokenKind::Word | TokenKind::QuotedName) && !token.is_any(&AFTER_TABLE)).then_some(token)
+    (matches!(token.kind, TokenKind::Word | TokenKind::QuotedName)
+        && !token.is_any(&OF_JOINS)
+        && !token.is_any(&CLAUSES))
+    .then_some(token)
 }
 
 pub fn with_subqueries(sql: &str, all: &[Token]) -> Option<String> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use compiler::syntax::{Token, TokenKind, tokens};
 
-const CLAUSES: [&str; 15] = [
+pub const CLAUSES: [&str; 15] = [
     "where",
     "group",
     "having",

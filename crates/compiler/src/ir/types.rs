@@ -121,20 +121,35 @@ impl Type {
         })
     }
 
-    /// The same type with a list in place of each fixed-size array.
-    pub fn with_lists_for_arrays(&self) -> Self {
-        let inner = |ty: &Self| Arc::new(ty.with_lists_for_arrays());
-        let members = |fields: &[(String, Self)]| {
-            fields.iter().map(|(name, ty)| (name.clone(), ty.with_lists_for_arrays())).collect()
-        };
-        match self {
-            Self::List(item) | Self::Array(item, _) => Self::List(inner(item)),
+    /// The same type after `change` of each of its parts, from the innermost outwards.
+    fn changed(&self, change: &dyn Fn(Self) -> Self) -> Self {
+        let inner = |ty: &Self| Arc::new(ty.changed(change));
+        let members =
+            |fields: &[(String, Self)]| fields.iter().map(|(name, ty)| (name.clone(), ty.changed(change))).collect();
+        change(match self {
+            Self::List(item) => Self::List(inner(item)),
+            Self::Array(item, size) => Self::Array(inner(item), *size),
             Self::Map(key, value) => Self::Map(inner(key), inner(value)),
             Self::Struct(fields) => Self::Struct(members(fields)),
             Self::Union(fields) => Self::Union(members(fields)),
-            Self::Tuple(items) => Self::Tuple(items.iter().map(Self::with_lists_for_arrays).collect()),
+            Self::Tuple(items) => Self::Tuple(items.iter().map(|item| item.changed(change)).collect()),
             _ => self.clone(),
-        }
+        })
+    }
+
+    /// The same type with a list in place of each fixed-size array.
+    pub fn with_lists_for_arrays(&self) -> Self {
+        self.changed(&|ty| if let Self::Array(item, _) = ty { Self::List(item) } else { ty })
+    }
+
+    /// The type in which Parquet keeps its values exactly. It rounds 128-bit integers and intervals, and moves a time
+    /// with a zone to UTC.
+    pub fn exact_in_parquet(&self) -> Self {
+        self.changed(&|ty| match ty {
+            Self::HugeInt => Self::Decimal(38, 0),
+            _ if ["UHUGEINT", "INTERVAL", "TIME WITH TIME ZONE"].iter().any(|name| ty.is_named(name)) => Self::Varchar,
+            _ => ty,
+        })
     }
 
     pub fn has_collation(&self) -> bool {

@@ -43,6 +43,11 @@ fn all_columns(rows: &Relation) -> Vec<(String, Column)> {
 /// The statement for a step; `None` for the steps that only steer. `row_ids` are ranges, as SQL, that hold all the rows which
 /// the step updates or deletes, or empty if none are known.
 pub fn statement(step: &Step, tables: Tables, row_ids: &[(String, String)]) -> Option<String> {
+    statement_into(step, tables, tables, row_ids)
+}
+
+/// The same where a stage is loaded, inserted into and deleted from under another name than it is read by.
+pub fn statement_into(step: &Step, tables: Tables, targets: Tables, row_ids: &[(String, String)]) -> Option<String> {
     Some(match step {
         Step::Compute { temp, rows, .. } => {
             format!("CREATE OR REPLACE TEMP TABLE {} AS\n{}", temp_name(*temp), step_query(rows, tables))
@@ -51,25 +56,25 @@ pub fn statement(step: &Step, tables: Tables, row_ids: &[(String, String)]) -> O
             let order: Vec<SortKey> = sorted_by.iter().map(SortKey::ascending).collect();
             format!(
                 "CREATE OR REPLACE TABLE {} AS\n{}",
-                tables(Table::State(*stage)),
+                targets(Table::State(*stage)),
                 query(rows, columns, &order, tables)
             )
         }
         Step::Insert { stage, columns, rows } => {
             let names = list(columns, |(name, _)| identifier(name));
-            format!("INSERT INTO {} ({names})\n{}", tables(Table::State(*stage)), query(rows, columns, &[], tables))
+            format!("INSERT INTO {} ({names})\n{}", targets(Table::State(*stage)), query(rows, columns, &[], tables))
         }
         // Over a large table, a plain join is quicker than `IN`.
         Step::Delete { stage, row_ids: rows, .. } if !row_ids.is_empty() => format!(
             "DELETE FROM {} AS state USING (\n{}\n) AS gone(row_id) WHERE {} = gone.row_id{}",
-            tables(Table::State(*stage)),
+            targets(Table::State(*stage)),
             query(rows, &all_columns(rows), &[], tables),
             joinable_row_id("state.rowid"),
             and_within("state.rowid", row_ids)
         ),
         Step::Delete { stage, row_ids: rows, .. } => format!(
             "DELETE FROM {} WHERE {} IN (\n{}\n)",
-            tables(Table::State(*stage)),
+            targets(Table::State(*stage)),
             joinable_row_id("rowid"),
             query(rows, &all_columns(rows), &[], tables)
         ),

@@ -289,6 +289,21 @@ impl View {
         self.own_table(&self.state_name(plan, stage))
     }
 
+    /// The rows of a stage with their ids, for use in FROM.
+    pub fn state_rows(&self, plan: &Plan, stage: SharedId) -> String {
+        self.with_own_types(plan, stage, self.state_table(plan, stage), ", rowid")
+    }
+
+    /// A lake keeps some columns of a stage in other types. `more` are further columns to read.
+    pub fn with_own_types(&self, plan: &Plan, stage: SharedId, table: String, more: &str) -> String {
+        let stored = plan.stage(stage).filter(|_| self.definition.is_in_lake).map_or(&[][..], |stage| &stage.stored);
+        let others = stored.iter().filter(|(_, column)| column.ty.exact_in_parquet() != column.ty);
+        let casts = sql::list(others, |(name, column)| {
+            format!("CAST({0} AS {1}) AS {0}", sql::identifier(name), sql::type_name(&column.ty))
+        });
+        if casts.is_empty() { table } else { format!("(SELECT * REPLACE ({casts}){more} FROM {table})") }
+    }
+
     /// The bare name of the table of one row that has its constant columns.
     pub fn constants_name(&self) -> String {
         format!("openivm_constants_{}", self.key)
@@ -307,7 +322,8 @@ impl View {
     pub fn published_query(&self, plan: &Plan) -> String {
         let table = qualified(&["main", &self.state_name(plan, plan.root().id)]);
         let constants = plan.read_constants(&qualified(&[INTERNAL_SCHEMA, &self.constants_name()]), |_| true);
-        sql::query(&plan.published().extend(constants), &plan.outputs, &plan.order, &|_: Table| table.clone())
+        let rows = self.with_own_types(plan, plan.root().id, table, "");
+        sql::query(&plan.published().extend(constants), &plan.outputs, &plan.order, &|_: Table| rows.clone())
     }
 
     /// Its rows in no order, for use in FROM.
@@ -318,6 +334,6 @@ impl View {
     /// The same for a reader that needs only some of its constants. The others are NULL.
     pub fn rows_for(&self, plan: &Plan, is_read: impl Fn(&str) -> bool) -> String {
         let rows = plan.published().extend(plan.read_constants(&self.constants_table(), is_read));
-        format!("({})", sql::query(&rows, &plan.outputs, &[], &|_: Table| self.state_table(plan, plan.root().id)))
+        format!("({})", sql::query(&rows, &plan.outputs, &[], &|_: Table| self.state_rows(plan, plan.root().id)))
     }
 }

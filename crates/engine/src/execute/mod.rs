@@ -106,6 +106,8 @@ pub struct Reuse<'a> {
 pub struct Executor<'a> {
     connection: &'a Connection,
     tables: Tables<'a>,
+    /// The stages' own tables, if they are read through a query.
+    targets: Option<Tables<'a>>,
     sizes: &'a mut Sizes,
     /// Is told the name of each step as it starts.
     watcher: &'a dyn Fn(&str),
@@ -124,6 +126,7 @@ impl<'a> Executor<'a> {
         Self {
             connection,
             tables,
+            targets: None,
             sizes,
             watcher: &|_| {},
             reuse: None,
@@ -134,6 +137,10 @@ impl<'a> Executor<'a> {
             spreads: HashMap::new(),
             work: Work::default(),
         }
+    }
+
+    pub fn writing(self, targets: Tables<'a>) -> Self {
+        Self { targets: Some(targets), ..self }
     }
 
     pub fn watched_by(self, watcher: &'a dyn Fn(&str)) -> Self {
@@ -280,7 +287,8 @@ impl<'a> Executor<'a> {
                 };
                 let row_ids: Vec<(String, String)> =
                     row_ids.iter().map(|(low, high)| (bound(*low), bound(*high))).collect();
-                let (scope, statement) = self.print(|tables| sql::statement(&step, tables, &row_ids));
+                let (scope, statement) =
+                    self.print(|tables| sql::statement_into(&step, tables, self.targets.unwrap_or(tables), &row_ids));
                 statement.map_or(Ok(0), |statement| self.repeated(scope, planning).execute(&statement))?
             }
         };

@@ -140,7 +140,7 @@ fn answers(tx: &mut ReadTransaction, query: &str, fields: &[Field]) -> Result<Ve
             continue;
         };
         let state = |table: Table| {
-            if let Table::State(stage) = table { view.state_table(&plan, stage) } else { String::new() }
+            if let Table::State(stage) = table { view.state_rows(&plan, stage) } else { String::new() }
         };
         let answer = sql::query(&rows, &outputs, &bound.order, &state);
         found.push((rows.operators().len(), view, answer));

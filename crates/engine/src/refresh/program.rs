@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use compiler::delta::{self, Options, Profile, Program};
-use compiler::ir::{Column, Scalar, Step, Table};
+use compiler::ir::{Column, ColumnIds, Scalar, Step, Table};
 use compiler::plan::{Plan, Rule};
 use compiler::sql;
 use db::{Author, DbResult, Queryable, Scope, params};
@@ -24,9 +24,30 @@ fn table_names<'a>(view: &'a View, plan: &'a Plan, changes: &'a PendingChanges) 
         }
         Table::Source(source) => changes.0[source].rows.clone(),
         Table::Pending(source) => changes.0[source].changed_rows.clone(),
-        Table::State(stage) => view.state_table(plan, stage),
+        Table::State(stage) => view.state_rows(plan, stage),
         Table::Temp(temp) => sql::temp_name(temp),
         Table::Sorted(number) => view.sorted_table(number),
+    }
+}
+
+/// Has the tables that the steps make take the types in which a lake loses nothing.
+fn keep_exact_in_parquet(steps: &mut [Step]) {
+    for step in steps {
+        match step {
+            Step::Branch { if_any, if_none, .. } => {
+                [if_any, if_none].into_iter().for_each(|own| keep_exact_in_parquet(own))
+            }
+            Step::Load { columns, rows, .. } => {
+                let (mut ids, mut casts) = (ColumnIds::after(rows), Vec::new());
+                for (_, column) in columns.iter_mut().filter(|(_, column)| column.ty.exact_in_parquet() != column.ty) {
+                    let (exact, value) = ids.holding("exact", column.scalar().cast(column.ty.exact_in_parquet()));
+                    *column = exact.clone();
+                    casts.push((exact, value));
+                }
+                *rows = rows.take().extend(casts);
+            }
+            _ => {}
+        }
     }
 }
 
@@ -67,7 +88,7 @@ pub fn run_program<'s, Tx: AnyTransaction<'s>>(
     caller: &mut Tx,
     view: &View,
     changes: &PendingChanges,
-    (program, columns): (Program, &[(String, Column)]),
+    (mut program, columns): (Program, &[(String, Column)]),
     on_change: impl FnOnce(&mut Tx, &Scope, &str) -> DbResult<()>,
 ) -> Result<Work> {
     let tx = &mut caller.reader();
@@ -84,6 +105,11 @@ pub fn run_program<'s, Tx: AnyTransaction<'s>>(
     let runs_query = view.definition.runs_query();
     let author = if runs_query { view.definition.author() } else { Author::Openivm };
     let is_plain = plain_tables(tx, view, changes)?;
+    if view.definition.is_in_lake {
+        keep_exact_in_parquet(&mut program.steps);
+    }
+    let targets =
+        |table: Table| if let Table::State(stage) = table { view.state_table(&plan, stage) } else { tables(table) };
     let is_load = program.steps.iter().any(|step| matches!(step, Step::Load { .. }));
     let copies = tx.catalog()?.sorted_copies(view)?.into_iter().enumerate();
     let sorted =
@@ -101,7 +127,8 @@ pub fn run_program<'s, Tx: AnyTransaction<'s>>(
                 surveyed: &mut surveyed,
             }),
         };
-        let executor = Executor::new(connection, &tables, &mut sizes).watched_by(&watcher).reusing(reuse);
+        let executor =
+            Executor::new(connection, &tables, &mut sizes).writing(&targets).watched_by(&watcher).reusing(reuse);
         Ok(connection
             .written_by(author, |_| executor.run(columns, program, |scope, change| on_change(tx, scope, change)))?)
     };

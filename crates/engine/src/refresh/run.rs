@@ -96,6 +96,13 @@ fn refresh_each(
     // A write does not wait for another system.
     let is_for_write = tx.client.keeps_writers_waiting && !tx.client.is_scheduling;
     let reached = if is_for_write { reached } else { with_views_for_one_state(tx, reached)? };
+    if let Some(other) = reached.iter().find(|view| options.dry_run && view.home != reached[0].home) {
+        let error = Error::new(format!(
+            "a dry run is one transaction, and cannot write both {} and {}",
+            reached[0].home, other.home
+        ));
+        return Err(error.with_hint("name the views of one database, with --cascade=off"));
+    }
     let is_paused = |tx: &mut ReadTransaction, view: &View| -> Result<bool> {
         Ok(!(are_named && views.iter().any(|named| named.is(view))) && tx.store()?.schedule(view)?.paused)
     };

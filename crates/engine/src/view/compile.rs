@@ -353,6 +353,19 @@ fn plan_of_operators(tx: &mut ReadTransaction, definition: &Definition, binder: 
     if let Some(reason) = too_large_query(&bound.relation) {
         return Ok(Err(Unsupported(reason)));
     }
+    // A view in a lake would keep its copy of any other source there too.
+    for table in bound.sources.iter().map(|table| &inputs.tables[*table]).filter(|_| definition.is_in_lake) {
+        let is_in_a_lake =
+            database_type(tx.connection(), table.name.catalog(&inputs.home))?.is_some_and(|kind| kind == "ducklake");
+        let is_copied = !is_in_a_lake || matches!(table.stands_for, Some(StandsFor::Files(_)));
+        if let Some(column) = table.columns.iter().find(|own| is_copied && own.ty().exact_in_parquet() != own.ty()) {
+            let (name, ty) = (&column.name, &column.type_name);
+            return Ok(Err(Unsupported(format!(
+                "a lake cannot keep an exact copy of the {ty} column {name} of {}",
+                table.name
+            ))));
+        }
+    }
     let label = Label::of(&bound.relation);
     let tables: Vec<String> = bound.sources.iter().map(|table| inputs.tables[*table].name.sql(&inputs.home)).collect();
     let catalog = tx.catalog()?;
@@ -398,7 +411,10 @@ fn plan_of_operators(tx: &mut ReadTransaction, definition: &Definition, binder: 
     for (source, table) in bound.sources.into_iter().enumerate() {
         let is_kept =
             matches!(inputs.tables[table].stands_for, Some(StandsFor::Files(_))) && !definition.is_append_only();
-        let digest = is_kept.then(|| Digest::split_off(&mut bound.relation, source, &mut bound.ids)).flatten();
+        // Its sums would not be exact in a lake.
+        let digest = (is_kept && !definition.is_in_lake)
+            .then(|| Digest::split_off(&mut bound.relation, source, &mut bound.ids))
+            .flatten();
         sources.push((table, digest));
     }
     let is_limit = |operator: &&Relation| matches!(operator, Relation::Limit { .. } | Relation::Window { .. });

@@ -35,7 +35,9 @@ pub fn drop_view(tx: &mut Writer, view: &Arc<View>, cascade: bool) -> Result<Vec
         );
         return Err(error.with_hint("add CASCADE to drop them too"));
     }
-    tx.atomically(|tx| drop_views(tx, &doomed)).map(|()| names)
+    // A transaction writes one database. Readers go first, so that a failure leaves none without its source.
+    let mut by_database = doomed.chunk_by(|a, b| a.home == b.home).rev();
+    by_database.try_for_each(|views| tx.atomically(|tx| drop_views(tx, views))).map(|()| names)
 }
 
 /// The views that read it will read whatever has its name when they are next refreshed.

@@ -84,7 +84,13 @@ impl Rename<'_> {
                     })
                     .collect()
             }
-            _ => vec![Vec::new(), mentions],
+            _ => {
+                let is_table = |token: &&Token| {
+                    let starts_name = query[token.end()..].trim_start().starts_with('.');
+                    starts_name || table_references(&query).iter().any(|(place, _)| place.end == token.end())
+                };
+                vec![Vec::new(), mentions.iter().filter(is_table).copied().collect(), mentions]
+            }
         };
         let rewritten = subsets
             .iter()

@@ -96,8 +96,8 @@ impl Reuse {
             // An old table is read as one more source. One that an earlier step replaces is copied first.
             let mut as_source = |operator: Relation| match operator {
                 Relation::Scan { table: Table::State(old), columns } => {
-                    let mut rows = self.old.state_table(&old_plan, old);
-                    if replaced.contains(&rows) {
+                    let mut rows = self.old.state_rows(&old_plan, old);
+                    if replaced.contains(&self.old.state_table(&old_plan, old)) {
                         let copy = format!("temp.main.openivm_old_stage_{}", set_aside.len());
                         set_aside.push((copy.clone(), std::mem::replace(&mut rows, copy)));
                     }

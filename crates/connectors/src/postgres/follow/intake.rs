@@ -11,18 +11,15 @@ use engine::bind::ObjectName;
 use engine::error::{Error, ErrorKind, Result};
 use engine::transaction::{WriteTransaction, Writer};
 
-use super::batch::{Batch, Halt};
+use super::batch::Halt;
 use super::copy::{Snapshot, has_its_columns};
 use super::links::{Links, SharedLinks, Sight};
-use super::log::{Event, Position};
+use super::log::Position;
+use super::replay::replay;
 use super::shape::Shape;
 use super::slot;
 use super::state::{FollowCatalog, FollowStore, Followed, Origin};
 use super::wire::Meanwhile;
-
-/// So many changes or bytes are netted and written at a time, also in the middle of a transaction.
-const MOST_CHANGES: usize = 250_000;
-const MOST_BYTES: usize = 32 << 20;
 
 /// How often a position is stored and confirmed while our tables are idle.
 const IDLE_STORES: Duration = Duration::from_millis(900);
@@ -126,7 +123,7 @@ impl<'a> Intake<'a> {
         }
         let mut copying = None;
         let outcome = self.atomically(tx, |own, tx| {
-            let (reached, has_changes) = own.read_log(tx, &tables, end, snapshot.is_none())?;
+            let (reached, has_changes) = replay(tx, own.links, (&own.origin, &tables), end, snapshot.is_none())?;
             let mut notes = Vec::new();
             for n in &due {
                 let (before, Some(snapshot)) = (&tables[*n], snapshot.as_mut()) else { break };
@@ -308,46 +305,6 @@ impl<'a> Intake<'a> {
         self.links.retries.insert(table.table.name.clone(), (next, taken > Duration::from_secs(1)));
         self.has_failed.push(table.table.clone());
         if std::mem::replace(&mut table.fault, fault.clone()) == fault { Ok(()) } else { self.save(tx, table) }
-    }
-
-    /// Applies the transactions that commit before `end`. With `may_stop` it stops after one that filled a batch. Gives
-    /// the position that it reached, and whether any of our tables changed.
-    fn read_log(
-        &mut self,
-        tx: &mut Writer,
-        tables: &[Followed],
-        end: Position,
-        may_stop: bool,
-    ) -> std::result::Result<(Position, bool), Halt> {
-        let (connection, home) = (tx.connection(), self.origin.home.clone());
-        let meanwhile: Meanwhile = &|| connection.check_interrupt();
-        let mut batches: Vec<Batch> = tables.iter().enumerate().filter_map(|(n, own)| Batch::new(n, own)).collect();
-        let (mut changes, mut bytes, mut written, mut is_hastened) = (0, 0, 0, false);
-        self.links.stream.iter_mut().try_for_each(|stream| stream.resume())?;
-        let reached = loop {
-            let stream = self.links.stream.as_mut().ok_or_else(|| DbError::other("the stream of the log is closed"))?;
-            match stream.take_before(end) {
-                None if stream.taken >= end => break stream.taken,
-                None => self.links.receive(&mut is_hastened, meanwhile)?,
-                Some((Event::Reached(position), _)) if may_stop && written > 0 => break position,
-                Some((Event::Change(relation, change), size)) => {
-                    for batch in batches.iter_mut().filter(|batch| batch.is_for(&relation)) {
-                        batch.add(&relation, &change)?;
-                        changes += 1;
-                    }
-                    bytes += size;
-                }
-                Some(_) => {}
-            }
-            if changes >= MOST_CHANGES || bytes >= MOST_BYTES {
-                batches.iter_mut().try_for_each(|batch| batch.apply(tx, &home))?;
-                (written, changes, bytes) = (written + changes, 0, 0);
-                tx.client.activity.set(format!("reading the log of {}: {written} changes", self.origin.name));
-                self.links.stream.iter_mut().try_for_each(|stream| stream.resume())?;
-            }
-        };
-        batches.iter_mut().try_for_each(|batch| batch.apply(tx, &home))?;
-        Ok((reached, written + changes > 0))
     }
 }
 

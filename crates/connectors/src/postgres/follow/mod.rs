@@ -2,7 +2,7 @@
 //! table that a statement names gets a copy there, which views follow as they follow any table.
 //!
 //! [`statements`] attaches an origin and starts to follow a table. [`intake`] then keeps all its tables at one position
-//! in the log: it nets the changes that [`log`] decodes in a [`batch`], and has [`copy`] take over wherever a table's
+//! in the log: [`replay`] nets the changes that [`log`] decodes in a [`batch`], and [`copy`] takes over wherever a table's
 //! [`shape`] says that the log does not tell all.
 
 mod backlog;
@@ -11,6 +11,7 @@ mod copy;
 mod intake;
 mod links;
 mod log;
+mod replay;
 mod shape;
 mod slot;
 mod source;

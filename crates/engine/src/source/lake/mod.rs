@@ -37,11 +37,17 @@ impl LakeSource<'_> {
         let (mut lake, name) = (self.table_as_named(), self.name());
         lake.has_uncommitted = tracker.uncommitted.has(&name.name);
         if let Some(view) = tracker.store.view_at(&self.view.home, name).cloned() {
+            if view.has_no_data() {
+                return Err(Error::new(format!("{name} has no data, and must be refreshed first")).of_input());
+            }
             let plan = view.plan()?;
             let stored = own_place(&view.state_name(&plan, plan.root().id));
             lake.table = ObjectName { catalog: name.catalog.clone(), ..stored };
             lake.has_uncommitted |= tracker.uncommitted.has(&view.key);
-            let shown = move |rows: &str| query(&plan.published(), &plan.outputs, &[], &|_| rows.to_owned());
+            let shown = move |rows: &str| {
+                let rows = view.with_own_types(&plan, plan.root().id, rows.to_owned(), "");
+                query(&plan.published(), &plan.outputs, &[], &|_| rows.clone())
+            };
             lake.shown = Some(Box::new(shown));
         } else if let Some(new) = self.renamed_to(tracker.connection)? {
             lake.table.name = new;
