@@ -125,7 +125,7 @@ _openivm() {
 
     case "${cmd}" in
         openivm)
-            opts="-c -f -q -h -V --keep-going --db --format --color --quiet --readonly --wait --init --cmd --job-runner --help --version shell run explain-view refresh status verify watch changes serve graph compile move-registry dump backup eject completions help"
+            opts="-c -f -q -h -V --keep-going --db --format --color --quiet --readonly --unsigned --wait --init --cmd --job-runner --help --version shell run explain-view refresh status verify watch changes serve graph compile move-registry dump backup eject completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -208,7 +208,7 @@ _openivm() {
             return 0
             ;;
         openivm__subcmd__backup)
-            opts="-q -h --db --format --color --quiet --readonly --wait --init --cmd --job-runner --help"
+            opts="-q -h --db --format --color --quiet --readonly --unsigned --wait --init --cmd --job-runner --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -272,7 +272,7 @@ _openivm() {
             return 0
             ;;
         openivm__subcmd__changes)
-            opts="-q -h --consumer --snapshot --follow --db --format --color --quiet --readonly --wait --init --cmd --job-runner --help"
+            opts="-q -h --consumer --snapshot --follow --db --format --color --quiet --readonly --unsigned --wait --init --cmd --job-runner --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -340,7 +340,7 @@ _openivm() {
             return 0
             ;;
         openivm__subcmd__compile)
-            opts="-q -h --target --changes --table-format --part --db --format --color --quiet --readonly --wait --init --cmd --job-runner --help"
+            opts="-q -h --target --changes --table-format --part --db --format --color --quiet --readonly --unsigned --wait --init --cmd --job-runner --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -420,7 +420,7 @@ _openivm() {
             return 0
             ;;
         openivm__subcmd__completions)
-            opts="-q -h --db --format --color --quiet --readonly --wait --init --cmd --job-runner --help bash elvish fish powershell zsh"
+            opts="-q -h --db --format --color --quiet --readonly --unsigned --wait --init --cmd --job-runner --help bash elvish fish powershell zsh"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -484,7 +484,7 @@ _openivm() {
             return 0
             ;;
         openivm__subcmd__dump)
-            opts="-q -h --db --format --color --quiet --readonly --wait --init --cmd --job-runner --help"
+            opts="-q -h --db --format --color --quiet --readonly --unsigned --wait --init --cmd --job-runner --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -548,7 +548,7 @@ _openivm() {
             return 0
             ;;
         openivm__subcmd__eject)
-            opts="-q -h --dry-run --db --format --color --quiet --readonly --wait --init --cmd --job-runner --help"
+            opts="-q -h --dry-run --db --format --color --quiet --readonly --unsigned --wait --init --cmd --job-runner --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -612,7 +612,7 @@ _openivm() {
             return 0
             ;;
         openivm__subcmd__explain__subcmd__view)
-            opts="-q -h --query --sql --db --format --color --quiet --readonly --wait --init --cmd --job-runner --help"
+            opts="-q -h --query --sql --db --format --color --quiet --readonly --unsigned --wait --init --cmd --job-runner --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -680,7 +680,7 @@ _openivm() {
             return 0
             ;;
         openivm__subcmd__graph)
-            opts="-q -h --mermaid --db --format --color --quiet --readonly --wait --init --cmd --job-runner --help"
+            opts="-q -h --mermaid --db --format --color --quiet --readonly --unsigned --wait --init --cmd --job-runner --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -996,7 +996,7 @@ _openivm() {
             return 0
             ;;
         openivm__subcmd__move__subcmd__registry)
-            opts="-q -h --schema --lost --db --format --color --quiet --readonly --wait --init --cmd --job-runner --help"
+            opts="-q -h --schema --lost --db --format --color --quiet --readonly --unsigned --wait --init --cmd --job-runner --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1064,7 +1064,7 @@ _openivm() {
             return 0
             ;;
         openivm__subcmd__refresh)
-            opts="-q -h --all --mode --cascade --diff --dry-run --profile --db --format --color --quiet --readonly --wait --init --cmd --job-runner --help"
+            opts="-q -h --all --mode --cascade --diff --dry-run --profile --db --format --color --quiet --readonly --unsigned --wait --init --cmd --job-runner --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1136,7 +1136,7 @@ _openivm() {
             return 0
             ;;
         openivm__subcmd__run)
-            opts="-c -q -h --keep-going --apply --dry-run --db --format --color --quiet --readonly --wait --init --cmd --job-runner --help"
+            opts="-c -q -h --keep-going --apply --dry-run --db --format --color --quiet --readonly --unsigned --wait --init --cmd --job-runner --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1204,7 +1204,7 @@ _openivm() {
             return 0
             ;;
         openivm__subcmd__serve)
-            opts="-q -h --listen --tls-cert --tls-key --allow-path --max-connections --statement-timeout --idle-timeout --db --format --color --quiet --readonly --wait --init --cmd --job-runner --help"
+            opts="-q -h --listen --tls-cert --tls-key --allow-path --metrics --max-connections --statement-timeout --idle-timeout --db --format --color --quiet --readonly --unsigned --wait --init --cmd --job-runner --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1249,6 +1249,10 @@ _openivm() {
                     if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
                         compopt -o plusdirs
                     fi
+                    return 0
+                    ;;
+                --metrics)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --max-connections)
@@ -1321,7 +1325,7 @@ _openivm() {
             return 0
             ;;
         openivm__subcmd__shell)
-            opts="-c -f -q -h --keep-going --db --format --color --quiet --readonly --wait --init --cmd --job-runner --help"
+            opts="-c -f -q -h --keep-going --db --format --color --quiet --readonly --unsigned --wait --init --cmd --job-runner --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1404,7 +1408,7 @@ _openivm() {
             return 0
             ;;
         openivm__subcmd__status)
-            opts="-q -h --check --max-lag --db --format --color --quiet --readonly --wait --init --cmd --job-runner --help"
+            opts="-q -h --check --max-lag --db --format --color --quiet --readonly --unsigned --wait --init --cmd --job-runner --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1472,7 +1476,7 @@ _openivm() {
             return 0
             ;;
         openivm__subcmd__verify)
-            opts="-q -h --repair --db --format --color --quiet --readonly --wait --init --cmd --job-runner --help"
+            opts="-q -h --repair --db --format --color --quiet --readonly --unsigned --wait --init --cmd --job-runner --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1536,7 +1540,7 @@ _openivm() {
             return 0
             ;;
         openivm__subcmd__watch)
-            opts="-q -h --once --db --format --color --quiet --readonly --wait --init --cmd --job-runner --help"
+            opts="-q -h --once --db --format --color --quiet --readonly --unsigned --wait --init --cmd --job-runner --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

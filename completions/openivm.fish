@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_openivm_global_optspecs
-    string join \n c= f= keep-going db= format= color= q/quiet readonly wait= init= cmd= job-runner= h/help V/version
+    string join \n c= f= keep-going db= format= color= q/quiet readonly unsigned wait= init= cmd= job-runner= h/help V/version
 end
 
 function __fish_openivm_needs_command
@@ -44,6 +44,7 @@ complete -c openivm -n "__fish_openivm_needs_command" -l job-runner -d 'The comm
 complete -c openivm -n "__fish_openivm_needs_command" -l keep-going -d 'Go on after an error, and fail at the end'
 complete -c openivm -n "__fish_openivm_needs_command" -s q -l quiet -d 'Print no plans, diffs or notices'
 complete -c openivm -n "__fish_openivm_needs_command" -l readonly -d 'Open the database for reading only'
+complete -c openivm -n "__fish_openivm_needs_command" -l unsigned -d 'Allow extensions that DuckDB has not signed, such as one that you built'
 complete -c openivm -n "__fish_openivm_needs_command" -s h -l help -d 'Print help'
 complete -c openivm -n "__fish_openivm_needs_command" -s V -l version -d 'Print version'
 complete -c openivm -n "__fish_openivm_needs_command" -a "shell" -d 'Open the interactive shell; with piped input, run that'
@@ -83,6 +84,7 @@ complete -c openivm -n "__fish_openivm_using_subcommand shell" -l job-runner -d 
 complete -c openivm -n "__fish_openivm_using_subcommand shell" -l keep-going -d 'Go on after an error, and fail at the end'
 complete -c openivm -n "__fish_openivm_using_subcommand shell" -s q -l quiet -d 'Print no plans, diffs or notices'
 complete -c openivm -n "__fish_openivm_using_subcommand shell" -l readonly -d 'Open the database for reading only'
+complete -c openivm -n "__fish_openivm_using_subcommand shell" -l unsigned -d 'Allow extensions that DuckDB has not signed, such as one that you built'
 complete -c openivm -n "__fish_openivm_using_subcommand shell" -s h -l help -d 'Print help'
 complete -c openivm -n "__fish_openivm_using_subcommand run" -s c -d 'Run these statements, after any scripts' -r
 complete -c openivm -n "__fish_openivm_using_subcommand run" -l db -d 'The database file' -r -F
@@ -105,6 +107,7 @@ complete -c openivm -n "__fish_openivm_using_subcommand run" -l apply -d 'Make t
 complete -c openivm -n "__fish_openivm_using_subcommand run" -l dry-run -d 'Print what would change, and change nothing'
 complete -c openivm -n "__fish_openivm_using_subcommand run" -s q -l quiet -d 'Print no plans, diffs or notices'
 complete -c openivm -n "__fish_openivm_using_subcommand run" -l readonly -d 'Open the database for reading only'
+complete -c openivm -n "__fish_openivm_using_subcommand run" -l unsigned -d 'Allow extensions that DuckDB has not signed, such as one that you built'
 complete -c openivm -n "__fish_openivm_using_subcommand run" -s h -l help -d 'Print help'
 complete -c openivm -n "__fish_openivm_using_subcommand explain-view" -l query -d 'Explain the view that this query would be' -r
 complete -c openivm -n "__fish_openivm_using_subcommand explain-view" -l db -d 'The database file' -r -F
@@ -125,6 +128,7 @@ complete -c openivm -n "__fish_openivm_using_subcommand explain-view" -l job-run
 complete -c openivm -n "__fish_openivm_using_subcommand explain-view" -l sql -d 'Add the SQL of a refresh'
 complete -c openivm -n "__fish_openivm_using_subcommand explain-view" -s q -l quiet -d 'Print no plans, diffs or notices'
 complete -c openivm -n "__fish_openivm_using_subcommand explain-view" -l readonly -d 'Open the database for reading only'
+complete -c openivm -n "__fish_openivm_using_subcommand explain-view" -l unsigned -d 'Allow extensions that DuckDB has not signed, such as one that you built'
 complete -c openivm -n "__fish_openivm_using_subcommand explain-view" -s h -l help -d 'Print help'
 complete -c openivm -n "__fish_openivm_using_subcommand refresh" -l mode -d 'Work from the changes, recompute, or choose by cost [default: auto]' -r -f -a "auto\t''
 incremental\t''
@@ -154,6 +158,7 @@ complete -c openivm -n "__fish_openivm_using_subcommand refresh" -l dry-run -d '
 complete -c openivm -n "__fish_openivm_using_subcommand refresh" -l profile -d 'Refresh one view at a time, show each step with its time and rows, and say what to do about the slowest'
 complete -c openivm -n "__fish_openivm_using_subcommand refresh" -s q -l quiet -d 'Print no plans, diffs or notices'
 complete -c openivm -n "__fish_openivm_using_subcommand refresh" -l readonly -d 'Open the database for reading only'
+complete -c openivm -n "__fish_openivm_using_subcommand refresh" -l unsigned -d 'Allow extensions that DuckDB has not signed, such as one that you built'
 complete -c openivm -n "__fish_openivm_using_subcommand refresh" -s h -l help -d 'Print help'
 complete -c openivm -n "__fish_openivm_using_subcommand status" -l max-lag -d 'With --check, also accept the views that are behind by less than this, such as 15m or 1day' -r
 complete -c openivm -n "__fish_openivm_using_subcommand status" -l db -d 'The database file' -r -F
@@ -174,6 +179,7 @@ complete -c openivm -n "__fish_openivm_using_subcommand status" -l job-runner -d
 complete -c openivm -n "__fish_openivm_using_subcommand status" -l check -d 'Fail unless all are fresh'
 complete -c openivm -n "__fish_openivm_using_subcommand status" -s q -l quiet -d 'Print no plans, diffs or notices'
 complete -c openivm -n "__fish_openivm_using_subcommand status" -l readonly -d 'Open the database for reading only'
+complete -c openivm -n "__fish_openivm_using_subcommand status" -l unsigned -d 'Allow extensions that DuckDB has not signed, such as one that you built'
 complete -c openivm -n "__fish_openivm_using_subcommand status" -s h -l help -d 'Print help'
 complete -c openivm -n "__fish_openivm_using_subcommand verify" -l db -d 'The database file' -r -F
 complete -c openivm -n "__fish_openivm_using_subcommand verify" -l format -d 'The format of results and reports' -r -f -a "box\t''
@@ -193,6 +199,7 @@ complete -c openivm -n "__fish_openivm_using_subcommand verify" -l job-runner -d
 complete -c openivm -n "__fish_openivm_using_subcommand verify" -l repair -d 'Rebuild the views that differ'
 complete -c openivm -n "__fish_openivm_using_subcommand verify" -s q -l quiet -d 'Print no plans, diffs or notices'
 complete -c openivm -n "__fish_openivm_using_subcommand verify" -l readonly -d 'Open the database for reading only'
+complete -c openivm -n "__fish_openivm_using_subcommand verify" -l unsigned -d 'Allow extensions that DuckDB has not signed, such as one that you built'
 complete -c openivm -n "__fish_openivm_using_subcommand verify" -s h -l help -d 'Print help'
 complete -c openivm -n "__fish_openivm_using_subcommand watch" -l db -d 'The database file' -r -F
 complete -c openivm -n "__fish_openivm_using_subcommand watch" -l format -d 'The format of results and reports' -r -f -a "box\t''
@@ -212,6 +219,7 @@ complete -c openivm -n "__fish_openivm_using_subcommand watch" -l job-runner -d 
 complete -c openivm -n "__fish_openivm_using_subcommand watch" -l once -d 'Run what is due now, and end'
 complete -c openivm -n "__fish_openivm_using_subcommand watch" -s q -l quiet -d 'Print no plans, diffs or notices'
 complete -c openivm -n "__fish_openivm_using_subcommand watch" -l readonly -d 'Open the database for reading only'
+complete -c openivm -n "__fish_openivm_using_subcommand watch" -l unsigned -d 'Allow extensions that DuckDB has not signed, such as one that you built'
 complete -c openivm -n "__fish_openivm_using_subcommand watch" -s h -l help -d 'Print help'
 complete -c openivm -n "__fish_openivm_using_subcommand changes" -l consumer -d 'Print only what this consumer has not had, and remember that it has' -r
 complete -c openivm -n "__fish_openivm_using_subcommand changes" -l db -d 'The database file' -r -F
@@ -233,11 +241,13 @@ complete -c openivm -n "__fish_openivm_using_subcommand changes" -l snapshot -d 
 complete -c openivm -n "__fish_openivm_using_subcommand changes" -l follow -d 'Go on printing changes as refreshes make them, and hold the file only while reading them'
 complete -c openivm -n "__fish_openivm_using_subcommand changes" -s q -l quiet -d 'Print no plans, diffs or notices'
 complete -c openivm -n "__fish_openivm_using_subcommand changes" -l readonly -d 'Open the database for reading only'
+complete -c openivm -n "__fish_openivm_using_subcommand changes" -l unsigned -d 'Allow extensions that DuckDB has not signed, such as one that you built'
 complete -c openivm -n "__fish_openivm_using_subcommand changes" -s h -l help -d 'Print help'
 complete -c openivm -n "__fish_openivm_using_subcommand serve" -l listen -d 'The address and port; any address but loopback needs TLS' -r
 complete -c openivm -n "__fish_openivm_using_subcommand serve" -l tls-cert -d 'The server\'s certificate chain, as PEM' -r -F
 complete -c openivm -n "__fish_openivm_using_subcommand serve" -l tls-key -d 'The certificate\'s private key, as PEM' -r -F
 complete -c openivm -n "__fish_openivm_using_subcommand serve" -l allow-path -d 'A folder whose files clients and views may read and write' -r -f -a "(__fish_complete_directories)"
+complete -c openivm -n "__fish_openivm_using_subcommand serve" -l metrics -d 'Serve /metrics for Prometheus, and /health; a port alone is one on loopback' -r
 complete -c openivm -n "__fish_openivm_using_subcommand serve" -l max-connections -d 'How many clients may be connected at once' -r
 complete -c openivm -n "__fish_openivm_using_subcommand serve" -l statement-timeout -d 'How long a statement may run; 0 is no limit' -r
 complete -c openivm -n "__fish_openivm_using_subcommand serve" -l idle-timeout -d 'How long a client may sit in a transaction, or leave its rows unread; 0 is no limit' -r
@@ -258,6 +268,7 @@ complete -c openivm -n "__fish_openivm_using_subcommand serve" -l cmd -d 'A stat
 complete -c openivm -n "__fish_openivm_using_subcommand serve" -l job-runner -d 'The command that gets, on its standard input, each trigger\'s job that is not SQL' -r -f -a "(__fish_complete_command)"
 complete -c openivm -n "__fish_openivm_using_subcommand serve" -s q -l quiet -d 'Print no plans, diffs or notices'
 complete -c openivm -n "__fish_openivm_using_subcommand serve" -l readonly -d 'Open the database for reading only'
+complete -c openivm -n "__fish_openivm_using_subcommand serve" -l unsigned -d 'Allow extensions that DuckDB has not signed, such as one that you built'
 complete -c openivm -n "__fish_openivm_using_subcommand serve" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c openivm -n "__fish_openivm_using_subcommand graph" -l db -d 'The database file' -r -F
 complete -c openivm -n "__fish_openivm_using_subcommand graph" -l format -d 'The format of results and reports' -r -f -a "box\t''
@@ -277,6 +288,7 @@ complete -c openivm -n "__fish_openivm_using_subcommand graph" -l job-runner -d 
 complete -c openivm -n "__fish_openivm_using_subcommand graph" -l mermaid -d 'Print a Mermaid flowchart'
 complete -c openivm -n "__fish_openivm_using_subcommand graph" -s q -l quiet -d 'Print no plans, diffs or notices'
 complete -c openivm -n "__fish_openivm_using_subcommand graph" -l readonly -d 'Open the database for reading only'
+complete -c openivm -n "__fish_openivm_using_subcommand graph" -l unsigned -d 'Allow extensions that DuckDB has not signed, such as one that you built'
 complete -c openivm -n "__fish_openivm_using_subcommand graph" -s h -l help -d 'Print help'
 complete -c openivm -n "__fish_openivm_using_subcommand compile" -l target -d 'The engine that will run it' -r -f -a "duckdb\t''
 spark\t''"
@@ -304,6 +316,7 @@ complete -c openivm -n "__fish_openivm_using_subcommand compile" -l cmd -d 'A st
 complete -c openivm -n "__fish_openivm_using_subcommand compile" -l job-runner -d 'The command that gets, on its standard input, each trigger\'s job that is not SQL' -r -f -a "(__fish_complete_command)"
 complete -c openivm -n "__fish_openivm_using_subcommand compile" -s q -l quiet -d 'Print no plans, diffs or notices'
 complete -c openivm -n "__fish_openivm_using_subcommand compile" -l readonly -d 'Open the database for reading only'
+complete -c openivm -n "__fish_openivm_using_subcommand compile" -l unsigned -d 'Allow extensions that DuckDB has not signed, such as one that you built'
 complete -c openivm -n "__fish_openivm_using_subcommand compile" -s h -l help -d 'Print help'
 complete -c openivm -n "__fish_openivm_using_subcommand move-registry" -l schema -d 'The schema there' -r
 complete -c openivm -n "__fish_openivm_using_subcommand move-registry" -l db -d 'The database file' -r -F
@@ -324,6 +337,7 @@ complete -c openivm -n "__fish_openivm_using_subcommand move-registry" -l job-ru
 complete -c openivm -n "__fish_openivm_using_subcommand move-registry" -l lost -d 'Do without the old registry, and what only that holds'
 complete -c openivm -n "__fish_openivm_using_subcommand move-registry" -s q -l quiet -d 'Print no plans, diffs or notices'
 complete -c openivm -n "__fish_openivm_using_subcommand move-registry" -l readonly -d 'Open the database for reading only'
+complete -c openivm -n "__fish_openivm_using_subcommand move-registry" -l unsigned -d 'Allow extensions that DuckDB has not signed, such as one that you built'
 complete -c openivm -n "__fish_openivm_using_subcommand move-registry" -s h -l help -d 'Print help'
 complete -c openivm -n "__fish_openivm_using_subcommand dump" -l db -d 'The database file' -r -F
 complete -c openivm -n "__fish_openivm_using_subcommand dump" -l format -d 'The format of results and reports' -r -f -a "box\t''
@@ -342,6 +356,7 @@ complete -c openivm -n "__fish_openivm_using_subcommand dump" -l cmd -d 'A state
 complete -c openivm -n "__fish_openivm_using_subcommand dump" -l job-runner -d 'The command that gets, on its standard input, each trigger\'s job that is not SQL' -r -f -a "(__fish_complete_command)"
 complete -c openivm -n "__fish_openivm_using_subcommand dump" -s q -l quiet -d 'Print no plans, diffs or notices'
 complete -c openivm -n "__fish_openivm_using_subcommand dump" -l readonly -d 'Open the database for reading only'
+complete -c openivm -n "__fish_openivm_using_subcommand dump" -l unsigned -d 'Allow extensions that DuckDB has not signed, such as one that you built'
 complete -c openivm -n "__fish_openivm_using_subcommand dump" -s h -l help -d 'Print help'
 complete -c openivm -n "__fish_openivm_using_subcommand backup" -l db -d 'The database file' -r -F
 complete -c openivm -n "__fish_openivm_using_subcommand backup" -l format -d 'The format of results and reports' -r -f -a "box\t''
@@ -360,6 +375,7 @@ complete -c openivm -n "__fish_openivm_using_subcommand backup" -l cmd -d 'A sta
 complete -c openivm -n "__fish_openivm_using_subcommand backup" -l job-runner -d 'The command that gets, on its standard input, each trigger\'s job that is not SQL' -r -f -a "(__fish_complete_command)"
 complete -c openivm -n "__fish_openivm_using_subcommand backup" -s q -l quiet -d 'Print no plans, diffs or notices'
 complete -c openivm -n "__fish_openivm_using_subcommand backup" -l readonly -d 'Open the database for reading only'
+complete -c openivm -n "__fish_openivm_using_subcommand backup" -l unsigned -d 'Allow extensions that DuckDB has not signed, such as one that you built'
 complete -c openivm -n "__fish_openivm_using_subcommand backup" -s h -l help -d 'Print help'
 complete -c openivm -n "__fish_openivm_using_subcommand eject" -l db -d 'The database file' -r -F
 complete -c openivm -n "__fish_openivm_using_subcommand eject" -l format -d 'The format of results and reports' -r -f -a "box\t''
@@ -379,6 +395,7 @@ complete -c openivm -n "__fish_openivm_using_subcommand eject" -l job-runner -d 
 complete -c openivm -n "__fish_openivm_using_subcommand eject" -l dry-run -d 'List what would go, and change nothing'
 complete -c openivm -n "__fish_openivm_using_subcommand eject" -s q -l quiet -d 'Print no plans, diffs or notices'
 complete -c openivm -n "__fish_openivm_using_subcommand eject" -l readonly -d 'Open the database for reading only'
+complete -c openivm -n "__fish_openivm_using_subcommand eject" -l unsigned -d 'Allow extensions that DuckDB has not signed, such as one that you built'
 complete -c openivm -n "__fish_openivm_using_subcommand eject" -s h -l help -d 'Print help'
 complete -c openivm -n "__fish_openivm_using_subcommand completions" -l db -d 'The database file' -r -F
 complete -c openivm -n "__fish_openivm_using_subcommand completions" -l format -d 'The format of results and reports' -r -f -a "box\t''
@@ -397,6 +414,7 @@ complete -c openivm -n "__fish_openivm_using_subcommand completions" -l cmd -d '
 complete -c openivm -n "__fish_openivm_using_subcommand completions" -l job-runner -d 'The command that gets, on its standard input, each trigger\'s job that is not SQL' -r -f -a "(__fish_complete_command)"
 complete -c openivm -n "__fish_openivm_using_subcommand completions" -s q -l quiet -d 'Print no plans, diffs or notices'
 complete -c openivm -n "__fish_openivm_using_subcommand completions" -l readonly -d 'Open the database for reading only'
+complete -c openivm -n "__fish_openivm_using_subcommand completions" -l unsigned -d 'Allow extensions that DuckDB has not signed, such as one that you built'
 complete -c openivm -n "__fish_openivm_using_subcommand completions" -s h -l help -d 'Print help'
 complete -c openivm -n "__fish_openivm_using_subcommand help; and not __fish_seen_subcommand_from shell run explain-view refresh status verify watch changes serve graph compile move-registry dump backup eject completions help" -f -a "shell" -d 'Open the interactive shell; with piped input, run that'
 complete -c openivm -n "__fish_openivm_using_subcommand help; and not __fish_seen_subcommand_from shell run explain-view refresh status verify watch changes serve graph compile move-registry dump backup eject completions help" -f -a "run" -d 'Run scripts, and stop at the first error'

@@ -107,9 +107,10 @@ fn is_recording() -> bool {
 
 fn on_the_file(path: &Path, recorded: String) -> datatest_stable::Result<()> {
     let actual = check(&recorded, false)?;
-    Ok(if is_recording() {
-        std::fs::write(path, actual)?
-    })
+    if is_recording() {
+        std::fs::write(path, actual)?;
+    }
+    Ok(())
 }
 
 fn through_a_server(_: &Path, recorded: String) -> datatest_stable::Result<()> {

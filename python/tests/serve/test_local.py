@@ -83,7 +83,9 @@ def test_a_failure_with_a_file_loses_nothing(local, command):
 
 def test_no_client_reaches_anothers_files_or_settings(local):
     con, server = local
-    con.execute("SET default_order = 'desc'; SET GLOBAL default_collation = 'nocase'; PRAGMA default_null_order = 'first'")
+    con.execute(
+        "SET default_order = 'desc'; SET GLOBAL default_collation = 'nocase'; PRAGMA default_null_order = 'first'"
+    )
     query = "SELECT list(x ORDER BY x), 'a' = 'A' FROM (VALUES (1), (2), (NULL)) AS t(x)"
     assert con.execute(query).fetchall() == [([None, 2, 1], True)]
     files = f"{server.db}.serve.d/files/**/*"

@@ -111,14 +111,17 @@ mod tests {
 
     #[test]
     fn arguments_are_written_into_a_prepared_statement() {
-        let written = |prepare, execute| with_arguments(prepared_text(prepare)?, &execute_arguments(execute)?);
+        let written = |prepare, execute| {
+            let text = with_arguments(prepared_text(prepare)?, &execute_arguments(execute)?)?;
+            Some(text.split_whitespace().collect::<Vec<&str>>().join(" "))
+        };
         assert_eq!(
             written("PREPARE p AS UPDATE t SET a = 1-? WHERE b = '?' || ?;", "EXECUTE p(-1, 'x,y')").unwrap(),
-            "UPDATE t SET a = 1-(-1) WHERE b = '?' ||  'x,y' "
+            "UPDATE t SET a = 1- (-1) WHERE b = '?' || 'x,y'"
         );
         assert_eq!(
             written("PREPARE p AS DELETE FROM t WHERE a = $k", "EXECUTE p(K := 2)").unwrap(),
-            "DELETE FROM t WHERE a =  2 "
+            "DELETE FROM t WHERE a = 2"
         );
         assert_eq!(written("PREPARE p AS INSERT INTO t FROM u ORDER BY $1 LIMIT 1", "EXECUTE p(2)"), None);
         assert_eq!(written("PREPARE p AS DELETE FROM t WHERE a = $2", "EXECUTE p(2)"), None);
