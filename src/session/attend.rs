@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use compiler::sql::literal;
-use compiler::syntax::{Cursor as Words, PathPlace, PathUse, Statement, paths_in, route};
+use compiler::syntax::{Cursor as Words, PathPlace, PathUse, Statement, paths_in, route, tokens};
 use db::{Cursor, ErrorClass, FindFrame, Value};
 use duckdb::arrow::array::RecordBatchIterator;
 use engine::error::{Error, Notice, Result};
@@ -27,7 +27,16 @@ use super::channel::{
 };
 
 /// Settings of the whole server that change no result. Profiles and scripts set them for the process that they expect.
-const SERVERS_SETTINGS: [&str; 7] = [
+const SERVERS_SETTINGS: [&str; 16] = [
+    "autoinstall_known_extensions",
+    "autoload_known_extensions",
+    "allow_unsigned_extensions",
+    "allow_community_extensions",
+    "extension_directory",
+    "checkpoint_threshold",
+    "wal_autocheckpoint",
+    "custom_user_agent",
+    "enable_object_cache",
     "threads",
     "worker_threads",
     "memory_limit",
@@ -243,7 +252,7 @@ impl Attendant<'_> {
     }
 
     fn run(&mut self, sql: &str, parameters: Option<&[Value]>, is_whole: bool) -> Result<Ran> {
-        if let Some(name) = servers_setting(sql) {
+        if let Some(name) = setting_in(sql).filter(|name| SERVERS_SETTINGS.contains(&name.as_str())) {
             let note = format!("{name} was left as it is, because the server that holds the file has its own");
             self.visit.session.notices().push(Notice::Note(note));
             return Ok(Ran::Other(Box::new(Outcome::Done)));
@@ -323,11 +332,12 @@ impl Attendant<'_> {
     }
 }
 
-/// The name of the setting that a statement changes, if it is one of [`SERVERS_SETTINGS`].
-fn servers_setting(sql: &str) -> Option<String> {
+/// The name of the setting that a statement changes, in lower case.
+pub(super) fn setting_in(sql: &str) -> Option<String> {
+    tokens(sql).next().filter(|first| first.is_any(&["set", "reset", "pragma"]))?;
     let mut words = Words::new(sql);
     ["set global", "set session", "set", "reset", "pragma"].iter().any(|start| words.eat(start)).then_some(())?;
-    words.identifier().filter(|name| SERVERS_SETTINGS.iter().any(|own| own.eq_ignore_ascii_case(name)))
+    words.identifier().map(|name| name.to_ascii_lowercase())
 }
 
 /// A statement that changes a setting, for the session alone. On the file, no setting would outlast the program.

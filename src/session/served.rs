@@ -20,6 +20,7 @@ use serde::de::DeserializeOwned;
 use server::local::{Rights, connect};
 
 use super::Database;
+use super::attend::setting_in;
 use super::calls::Call;
 use super::channel::{Chunks, Frame, Inbox, Ran, Request, Response, Rows, State, Welcome, decoded, send, version};
 
@@ -172,6 +173,10 @@ impl Served {
 
     pub(super) fn start(&mut self, sql: &str, parameters: Option<&[Value]>) -> Result<Ran> {
         self.connection.forget_interrupt();
+        // Rows become Arrow here, and not in the server.
+        if setting_in(sql).is_some_and(|name| name.contains("arrow_")) {
+            return Ok(self.connection.execute(sql).map(|_| Ran::Other(Box::new(Outcome::Done)))?);
+        }
         let resets_zone = ["reset timezone", "reset session timezone", "reset global timezone", "reset time zone"];
         let own_zone = (sql.len() < 200 && resets_zone.iter().any(|words| Cursor::new(sql).sees(words)))
             .then(|| self.set_own_zone.clone());

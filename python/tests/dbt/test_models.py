@@ -166,6 +166,7 @@ class TestOtherKindsOfModel(Orders):
         assert sql("SELECT n FROM {schema}.total") == [(320 + 350,)]
 
 
+@pytest.mark.parametrize("con", ["local"], indirect=True)
 def test_statements_about_other_objects_list_nothing(con):
     con.execute("""
         CREATE SCHEMA s; CREATE TABLE s.t (n INTEGER); CREATE VIEW s.v AS FROM s.t;

@@ -205,7 +205,9 @@ class Served:
 
 
 class TestServedRuns(Served, TestRuns):
-    pass
+    @pytest.fixture(scope="class")
+    def dbt_profile_target(self, dbt_profile_target):
+        return dbt_profile_target | {"config_options": {"autoinstall_known_extensions": False, "memory_limit": "1GB"}}
 
 
 class TestServedChangedModels(Served, TestChangedModels):
