@@ -1,5 +1,7 @@
 //! Each kind of change, to rows and to tables.
 
+use openivm::Method;
+
 use super::*;
 
 #[test]
@@ -50,6 +52,28 @@ fn a_transaction_of_several_batches_counts_once() {
     shop.sql("DELETE FROM sales WHERE id = 1000");
     shop.assert_totals(&mut session);
     assert!(!notices(&mut session).contains("again"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_large_table_is_stored_once_until_another_client_writes_the_file() {
+    const COPIES: &str = "SELECT count(*) FROM duckdb_tables() WHERE starts_with(table_name, 'openivm_snapshot_')";
+    let (shop, mut session) = Shop::with_totals(
+        "ALTER TABLE sales DROP CONSTRAINT sales_pkey, REPLICA IDENTITY FULL;
+         INSERT INTO sales SELECT n, n % 5, 1 FROM generate_series(10, 1000000) AS n",
+    );
+    run(&mut session, "CREATE MATERIALIZED VIEW newest AS SELECT max(id) FROM app.sales");
+    let follow = |mut session: Session, id: u32, method: Method, copies: &str| {
+        shop.sql(&format!("DELETE FROM sales WHERE id = {id}"));
+        assert_eq!(session.refresh("totals").unwrap()[0].method, method);
+        assert_eq!(value(&mut session, COPIES), copies);
+        shop.assert_same(&mut session, "FROM totals", TOTALS);
+    };
+    follow(session, 1, Method::Incremental, "0");
+    follow(shop.open(), 2, Method::Incremental, "0");
+    outside(&shop.sandbox, "CREATE TABLE notes AS SELECT 1");
+    follow(shop.open(), 3, Method::Full, "1");
+    follow(shop.open(), 4, Method::Incremental, "1");
 }
 
 #[test]

@@ -109,7 +109,11 @@ impl Tracker<'_> {
             false => (self.connection.one(&format!("SELECT count(*) FROM {}", source.sql_name()), &[])?, None),
         };
         let source = TrackedTable { row_count, checksum, ..source };
-        if owes_copy { self.owe_copy(&source) } else { kind.start(self, &source) }?;
+        match () {
+            _ if self.starts_without_copy(&source)? => self.go_without_copy(&source),
+            _ if owes_copy => self.owe_copy(&source),
+            _ => kind.start(self, &source),
+        }?;
         self.known.forget(&source.id());
         self.known.note_polled(source.id());
         self.store.add_table(source)

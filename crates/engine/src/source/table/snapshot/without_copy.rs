@@ -10,7 +10,7 @@ use compiler::threshold::Threshold;
 use db::{DbResult, Queryable};
 
 use super::BySnapshot;
-use crate::catalog::{CaptureKind, Property, Reason, TrackedTable};
+use crate::catalog::{CaptureKind, Property, Reason, TrackedTable, Trigger};
 use crate::source::Tracker;
 use crate::source::table::batches::{Open, open_rows};
 use crate::source::table::capture::{Capture, Polled};
@@ -33,6 +33,16 @@ impl<Access> Tracker<'_, Access> {
     pub(in super::super) fn may_owe_copy(&self, table: &TrackedTable) -> bool {
         let is_in_file = self.file.is_some() && table.home == self.opened && table.name.catalog.is_none();
         table.capture == CaptureKind::Snapshot && is_in_file && self.may_lose_change(table)
+    }
+
+    /// Only openivm fills a topic's table, or a followed one, so a large one starts without a copy.
+    pub(in super::super) fn starts_without_copy(&self, table: &TrackedTable) -> DbResult<bool> {
+        let watches = |trigger: &Trigger| trigger.home == table.home && table.cursors.contains_key(&trigger.reader().1);
+        Ok(table.capture == CaptureKind::Snapshot
+            && table.row_count >= LARGE_TABLE.get()
+            && self.store.last_scan(table).is_none()
+            && !self.store.triggers.iter().any(watches)
+            && self.store.remote_source(&table.home, &table.name)?.is_some())
     }
 
     /// Those for which `is_wanted` holds, and whose copy can still be made.
@@ -58,7 +68,7 @@ impl Tracker<'_> {
     /// For a copy that is not worth bringing up to date. No batch may be open.
     pub(super) fn drop_or_retake_copy(&mut self, table: &TrackedTable) -> DbResult<()> {
         match () {
-            _ if self.may_lose_change(table) && self.store.last_scan(table).is_none() => self.drop_copy(table, "true"),
+            _ if self.may_lose_change(table) && self.store.last_scan(table).is_none() => self.go_without_copy(table),
             // Writers may be waiting for this refresh.
             _ if self.may_owe_copy(table) && self.store.has_occasions() => self.drop_copy(table, OWED),
             _ => self.retake_copy(table),
@@ -75,6 +85,10 @@ impl Tracker<'_> {
 
     pub(in super::super) fn owe_copy(&mut self, table: &TrackedTable) -> DbResult<()> {
         self.store.set_property(&table.home, Property::NoCopyOf(&table.key), Some(OWED))
+    }
+
+    pub(in super::super) fn go_without_copy(&mut self, table: &TrackedTable) -> DbResult<()> {
+        self.drop_copy(table, "true")
     }
 
     /// No batch may be open.
@@ -105,7 +119,7 @@ impl Tracker<'_> {
         let present = self.lose_change(table, reason)?;
         self.known.forget(&table.id());
         self.known.note_polled(table.id());
-        self.drop_copy(&present, "true")
+        self.go_without_copy(&present)
     }
 
     /// Has the views recomputed, forgets the open batch, and gives the table as it is now.
