@@ -11,7 +11,7 @@ use compiler::syntax::{Token, mentioned_names, quoted_if_needed, replace_tokens,
 use super::compile::{binding_settings, new_view, query_for_today};
 use crate::bind::{Binder, Bound, Inputs, ObjectName};
 use crate::capture::unsubscribe;
-use crate::catalog::{CaptureKind, Definition, Property, TrackedTable, View};
+use crate::catalog::{CaptureKind, Definition, Property, TrackedTable, View, unique_name};
 use crate::error::{Error, Result};
 use crate::source;
 use crate::transaction::{Place, ReadTransaction, WriteTransaction, Writer};
@@ -96,12 +96,21 @@ impl Rename<'_> {
             .iter()
             .map(|subset| replace_tokens(&query, subset, &quoted_if_needed(self.to)))
             .find(|text| same_plan(text))
-            .or_else(|| self.under_aliases(&before, &query).filter(|text| same_plan(text)));
-        let Some(new_query) =
-            rewritten.or_else(|| Some(self.under_old_names(old, &query)).filter(|text| same_types(text)))
-        else {
-            return Ok(None);
+            .or_else(|| {
+                let renamed = (!self.is_column).then(|| self.in_schema(self.to))?;
+                self.under_aliases(&before, &query, &renamed).filter(|text| same_plan(text))
+            });
+        let beneath_cte = |cte: &str, body: &str| {
+            let text = self.under_old_names(old, cte, body);
+            (same_types(&text) && self.is_replaced_by_cte(old, cte, body)).then_some(text)
         };
+        let rewritten = rewritten.or_else(|| beneath_cte(&self.table.name, &query)).or_else(|| {
+            let taken = mentioned_names(&query);
+            let cte =
+                unique_name(&format!("{}_before", self.table.name), |name| taken.contains(&name.to_ascii_lowercase()));
+            beneath_cte(&cte, &self.under_aliases(&before, &query, &quoted_if_needed(&cte))?)
+        });
+        let Some(new_query) = rewritten else { return Ok(None) };
 
         let mut definition = Definition { typed_in: view.home.clone(), ..old.clone() };
         if let (Ok(was), Ok(is)) = (before.describe(&query), after.describe(&new_query)) {
@@ -126,27 +135,42 @@ impl Rename<'_> {
         Ok(Some(Definition { query: new_query, inputs: inputs.clone(), ..definition }))
     }
 
-    /// The query with each table of the old name under the new one, and the old name as its alias. All other mentions then
+    /// A name in the table's schema, as SQL.
+    fn in_schema(&self, name: &str) -> String {
+        let parts = self.table.catalog.iter().map(String::as_str).chain([&*self.table.schema, name]);
+        parts.map(quoted_if_needed).collect::<Vec<String>>().join(".")
+    }
+
+    /// The query with `other` in each place of the table, and the table's name as its alias. All other mentions then
     /// keep their meaning. A mention is of the table, and not of a CTE, if its schema before it changes nothing.
-    fn under_aliases(&self, before: &Binder, query: &str) -> Option<String> {
-        let plan = |text: &str| before.bind(text).ok().map(|bound| (bound.relation, bound.outputs, bound.order));
-        let (old_plan, mut text) = (plan(query).filter(|_| !self.is_column)?, query.to_owned());
-        let in_schema = |name: &str| {
-            let parts = self.table.catalog.iter().map(String::as_str).chain([&*self.table.schema, name]);
-            parts.map(quoted_if_needed).collect::<Vec<String>>().join(".")
+    fn under_aliases(&self, before: &Binder, query: &str, other: &str) -> Option<String> {
+        let plan = |text: &str| {
+            before.bind(text).ok().map(|bound| (bound.relation, bound.outputs, bound.order, bound.sources))
         };
+        let (old_plan, mut text) = (plan(query)?, query.to_owned());
         for (place, name) in table_references(query).into_iter().rev() {
             let (start, end) = (&query[..place.start], &query[place.end..]);
-            let is_table = name.last().eq_ignore_ascii_case(self.from)
-                && plan(&format!("{start}{}{end}", in_schema(self.from))).as_ref() == Some(&old_plan);
+            let is_table = name.last().eq_ignore_ascii_case(&self.table.name)
+                && plan(&format!("{start}{}{end}", self.in_schema(&self.table.name))).as_ref() == Some(&old_plan);
             if is_table {
                 // A second alias is a syntax error.
                 let alias = format!(" AS {}", quoted_if_needed(name.last()));
                 let needs_alias = plan(&format!("{}{alias}{end}", &query[..place.end])).is_some();
-                text.replace_range(place, &(in_schema(self.to) + if needs_alias { &alias } else { "" }));
+                text.replace_range(place, &format!("{other}{}", if needs_alias { &alias } else { "" }));
             }
         }
         Some(text)
+    }
+
+    /// Whether a CTE takes the place of the table, and of no other, all through `query`. It does not where the table
+    /// is named with its schema or is beneath a plain view, and there the query would fail if the table were elsewhere.
+    fn is_replaced_by_cte(&self, definition: &Definition, cte: &str, query: &str) -> bool {
+        let away = Rename { table: self.table, from: &self.table.name, to: "openivm_elsewhere", is_column: false };
+        let (inputs, settings) = (away.applied_to(&definition.inputs), binding_settings(definition));
+        Binder::new(&inputs, &settings).is_ok_and(|binder| {
+            binder.describe(&format!("FROM {}", identifier(cte))).is_err()
+                && binder.describe(&away.under_old_names(definition, cte, query)).is_ok()
+        })
     }
 
     /// Whether the new name may already mean something in a query. Without a plan to compare, that would go unnoticed.
@@ -182,7 +206,7 @@ impl Rename<'_> {
     }
 
     /// The query as it was, beneath a CTE that shows the table as it was. `USING (column)` needs this.
-    fn under_old_names(&self, definition: &Definition, query: &str) -> String {
+    fn under_old_names(&self, definition: &Definition, cte: &str, query: &str) -> String {
         let column = |name: &str| {
             if self.is_column && name.eq_ignore_ascii_case(self.from) {
                 format!("{} AS {}", quoted_if_needed(self.to), quoted_if_needed(name))
@@ -199,7 +223,7 @@ impl Rename<'_> {
         let catalog = self.table.catalog.as_deref().map(|catalog| identifier(catalog) + ".").unwrap_or_default();
         format!(
             "WITH {} AS (SELECT {columns} FROM {catalog}{table})\nSELECT * FROM (\n{query}\n)",
-            quoted_if_needed(&self.table.name)
+            quoted_if_needed(cte)
         )
     }
 }
