@@ -44,6 +44,8 @@ fn each_obstacle_comes_with_the_command_that_removes_it() {
     ] {
         assert_has(&refusal(&mut session, statement), complaint);
     }
+    shop.sql("CREATE TABLE theirs (id INT PRIMARY KEY); GRANT SELECT ON theirs TO etl");
+    assert_has(&refusal(&mut session, "FROM app.theirs"), "CREATE PUBLICATION followed FOR TABLE public.theirs");
     run(&mut session, "DROP TABLE app.t");
     assert_eq!(shop.value("SELECT count(*) FROM pg_publication_tables"), "0");
 }
@@ -139,7 +141,11 @@ fn a_backup_gets_its_own_slot_and_leaving_drops_what_was_made() {
     assert_eq!(value(&mut session, "DETACH app; REFRESH ALL; SELECT sum(n) FROM totals"), "8");
     assert_eq!(shop.slots_and_publications(), "0 0");
     shop.sql("DELETE FROM sales WHERE id = 2");
-    run(&mut session, &shop.attach());
+    run(&mut session, &format!("CREATE MATERIALIZED VIEW meanwhile AS {TOTALS}; {}", shop.attach()));
+    for id in [3, 4] {
+        shop.sql(&format!("DELETE FROM sales WHERE id = {id}"));
+        shop.assert_same(&mut session, "REFRESH MATERIALIZED VIEW meanwhile; FROM meanwhile", TOTALS);
+    }
     shop.assert_totals(&mut session);
 
     drop(crate::support::session(&format!("{}; FROM app.sales", shop.attach())));

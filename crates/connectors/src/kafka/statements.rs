@@ -93,7 +93,8 @@ pub fn detach_cluster(tx: &mut Writer, name: &str) -> Result<Vec<Action>> {
     let (home, is_own) = (tx.database_name(), |table: &ObjectName| table.schema.eq_ignore_ascii_case(name));
     let catalog = tx.catalog()?;
     let users = catalog.views.iter().filter(|view| view.home == home);
-    let users = users.filter(|view| view.remote_names().chain(&view.written_remote()).any(is_own));
+    let is_topic = |table: &&ObjectName| catalog.topic(&home, table).is_ok_and(|topic| topic.is_some());
+    let users = users.filter(|view| view.table_names().filter(is_topic).chain(&view.written_remote()).any(is_own));
     let users: Vec<String> = users.map(|view| view.name.to_string()).collect();
     if !users.is_empty() {
         let message = format!("cannot detach {name}, because materialized views use its topics: {}", users.join(", "));

@@ -132,7 +132,7 @@ pub struct SourceUse {
 pub enum Follow {
     /// From a table of changes that the source's readers share.
     Capture,
-    /// The same, for the table of a [remote source](crate::connector::RemoteSource).
+    /// The same, for what was the table of a [remote source](crate::connector::RemoteSource) when the view was built.
     #[serde(rename = "Topic")]
     Remote,
     Files(FileScan),
@@ -260,9 +260,10 @@ impl View {
         self.definition.delivery.sink.as_ref().map(|(name, _)| ObjectName { name: name.clone(), ..self.name.clone() })
     }
 
-    /// The names of the remote sources that it reads.
-    pub fn remote_names(&self) -> impl Iterator<Item = &ObjectName> {
-        self.definition.sources.iter().filter(|used| used.follow == Follow::Remote).map(|used| &used.name)
+    /// Of the tables whose changes it captures. Another system may come to fill one, or cease to, while the view stands.
+    pub fn table_names(&self) -> impl Iterator<Item = &ObjectName> {
+        let is_table = |used: &&SourceUse| matches!(used.follow, Follow::Capture | Follow::Remote);
+        self.definition.sources.iter().filter(is_table).map(|used| &used.name)
     }
 
     /// The name of the remote source that it writes.

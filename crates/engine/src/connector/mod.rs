@@ -111,7 +111,8 @@ impl Catalog {
 
     /// Those that a view reads.
     pub fn remote_sources_of(&self, view: &View) -> DbResult<Vec<Remote>> {
-        view.remote_names().filter_map(|name| self.remote_source(&view.home, name).transpose()).collect()
+        let found = view.table_names().filter_map(|name| self.remote_source(&view.home, name).transpose());
+        found.filter(|source| source.as_ref().map_or(true, |source| source.has_table())).collect()
     }
 }
 

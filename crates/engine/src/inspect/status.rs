@@ -228,7 +228,7 @@ fn status_of(
     let tables = tx.catalog()?.followed_by(&view.id());
     let scans = tables.iter().filter_map(|table| last_scan(tx, table, latest).transpose()).collect::<Result<_>>()?;
     let mut logs = Vec::new();
-    for name in view.remote_names() {
+    for name in view.table_names() {
         if let Some((_, Ok(backlog))) = backlogs.iter().find(|(own, _)| own.home() == view.home && own.name().is(name))
         {
             let (source, lag_seconds) = (tx.display_object(&view.home, name), backlog.lag());

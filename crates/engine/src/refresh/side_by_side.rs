@@ -26,7 +26,7 @@ pub fn is_self_contained(tx: &mut ReadTransaction, view: &View) -> Result<bool> 
         && definition.author() != Author::User
         && !definition.unique_index
         && source::all(view).all(|source| source.is_tracked())
-        && view.remote_names().next().is_none()
+        && store.remote_sources_of(view)?.is_empty()
         && catalogs_of(view).next().is_none()
         && !store.homes_with_remote_registry().contains(&view.home)
         && sink::of(&store, view).is_empty()

@@ -25,7 +25,7 @@ use self::files::Files;
 use self::lake::LakeSource;
 pub use self::lake::look_at_lakes;
 use self::pinned::Pinned;
-use self::remote::RemoteTable;
+use self::remote::MaybeRemote;
 use self::table::{Held, TableSource, reading_changes};
 use crate::bind::{ObjectName, Pin, StandsFor, TableCopy};
 use crate::catalog::{Catalog, Follow, Reading, Reason, Store, Time, TrackedTable, View, Writing, database_type};
@@ -176,8 +176,7 @@ impl Changes {
 pub fn of(view: &View, position: usize) -> Box<dyn Source + '_> {
     let used = &view.definition.sources[position];
     match &used.follow {
-        Follow::Capture => Box::new(TableSource { view, used }),
-        Follow::Remote => Box::new(RemoteTable(TableSource { view, used })),
+        Follow::Capture | Follow::Remote => Box::new(MaybeRemote(TableSource { view, used })),
         Follow::Files(scan) => Box::new(Files::new(view, position, scan)),
         Follow::Lake => Box::new(LakeSource { view, position }),
         Follow::Never => Box::new(Pinned { view, used }),

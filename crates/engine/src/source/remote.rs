@@ -1,4 +1,4 @@
-//! The table of a [remote source](crate::connector::RemoteSource), which may be behind that source.
+//! A table, with what it still lacks of the [remote source](crate::connector::RemoteSource) that fills it, if one does.
 
 use super::table::TableSource;
 use super::{Changes, Pending, Source, Tracker};
@@ -7,24 +7,28 @@ use crate::catalog::{Catalog, Reading, Time};
 use crate::connector::{Backlog, Words};
 use crate::error::Result;
 
-pub struct RemoteTable<'a>(pub(super) TableSource<'a>);
+pub struct MaybeRemote<'a>(pub(super) TableSource<'a>);
 
-impl RemoteTable<'_> {
+impl MaybeRemote<'_> {
     fn words(&self, catalog: &Catalog) -> Option<&'static Words> {
-        Some(catalog.remote_source(&self.0.view.home, &self.0.used.name).ok()??.words())
+        let source = catalog.remote_source(&self.0.view.home, &self.0.used.name).ok()??;
+        source.has_table().then(|| source.words())
     }
 
     /// `None` unless its system was asked.
     fn backlog(&self, tracker: &Tracker<Reading>) -> Result<Option<Result<Backlog>>> {
+        if tracker.backlogs.is_empty() {
+            return Ok(None);
+        }
         let own = tracker.store.remote_source(&self.0.view.home, &self.0.used.name)?;
         let found = tracker.backlogs.iter().find(|(other, _)| own.as_ref().is_some_and(|own| own.is(&**other)));
         Ok(found.map(|(_, backlog)| backlog.clone()))
     }
 }
 
-impl Source for RemoteTable<'_> {
+impl Source for MaybeRemote<'_> {
     fn kind(&self, catalog: &Catalog) -> Option<&'static str> {
-        self.0.kind(catalog).and(self.words(catalog)).map(|words| words.kind)
+        self.0.kind(catalog).map(|own| self.words(catalog).map_or(own, |words| words.kind))
     }
 
     fn describe(&self, tracker: &mut Tracker<Reading>) -> Result<String> {
@@ -45,6 +49,9 @@ impl Source for RemoteTable<'_> {
     }
 
     fn behind_since(&self, tracker: &mut Tracker<Reading>) -> Result<Option<Time>> {
+        if self.words(&tracker.store).is_none() {
+            return self.0.behind_since(tracker);
+        }
         let is_applied = matches!(self.0.pending(tracker)?, Pending { changes: 0, reason: None, age: None });
         Ok(self.backlog(tracker)?.and_then(|backlog| backlog.ok()?.since).filter(|_| is_applied))
     }

@@ -96,7 +96,9 @@ pub fn check_rights(wire: &mut Wire, origin: &Origin, shape: &Shape, meanwhile: 
         ),
         format!(
             "SELECT format('only the owner of %s can add it to a publication', oid::regclass),
-                format('run in PostgreSQL: GRANT %s TO %I, or attach with the PUBLICATION of an administrator', relowner::regrole, current_user)
+                CASE WHEN (SELECT rolsuper FROM pg_roles WHERE pg_roles.oid = relowner)
+                THEN format('run in PostgreSQL: CREATE PUBLICATION followed FOR TABLE %s, and ATTACH OR REPLACE with PUBLICATION ''followed''', {oid}::oid::regclass)
+                ELSE format('run in PostgreSQL: GRANT %s TO %I, or attach with the PUBLICATION of an administrator', relowner::regrole, current_user) END
              FROM pg_class WHERE oid = ANY ('{{{}}}') AND NOT pg_has_role(relowner, 'USAGE')",
             list(unlisted, |part| part.oid.to_string())
         ),

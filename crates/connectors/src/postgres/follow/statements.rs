@@ -158,6 +158,7 @@ pub fn detach(tx: &mut Writer, origin: &Origin, is_forced: bool) -> Result<Vec<A
     let meanwhile: Meanwhile = &|| connection.check_interrupt();
     let links = &mut *shared.wait_for(tx, origin)?;
     links.stream = None;
+    let mut is_dropped = false;
     if origin.slot.is_some() && !tx.is_rehearsing() {
         match links.asking(meanwhile, |wire| slot::remove(wire, origin, meanwhile)) {
             Err(error) if error.is_interrupt() => return Err(error.into()),
@@ -169,14 +170,16 @@ pub fn detach(tx: &mut Writer, origin: &Origin, is_forced: bool) -> Result<Vec<A
                     .context(format_args!("cannot drop the slot of {}", origin.name))
                     .with_hint(hint));
             }
-            Ok(()) => {}
+            Ok(()) => is_dropped = true,
         }
         links.ends_with_process = None;
         links.disconnect();
     }
     let has_tables = !tx.catalog()?.followed_from(origin)?.is_empty();
+    let remains = [is_dropped.then_some("its slot was dropped"), has_tables.then_some("its tables keep their rows")];
+    let remains = remains.into_iter().flatten().map(String::from).reduce(|one, other| format!("{one}, and {other}"));
     tx.atomically(|tx| Ok(tx.store()?.remove_origin(origin)?))?;
-    Ok(tx.acted(origin.name.clone(), "detached", has_tables.then(|| "its tables keep their rows".to_owned())))
+    Ok(tx.acted(origin.name.clone(), "detached", remains))
 }
 
 /// The names in a statement that might be of tables of `origin` which we lack.
