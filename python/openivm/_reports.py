@@ -137,7 +137,7 @@ class Status:
     undelivered: str | None
     """The changes that are still waiting for a topic or a PostgreSQL table, and why."""
     without_state: str | None
-    """Why it runs as its bare query, if it has given up its state."""
+    """Why it runs its whole query at each refresh, if it has given up its state."""
 
     @classmethod
     def _of(cls, record: Json) -> Self:

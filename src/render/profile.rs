@@ -1,5 +1,7 @@
 //! The steps of `refresh --profile`, and what to do about the slowest.
 
+use std::time::Duration;
+
 use engine::inspect::{Activity, TimedStep};
 use engine::refresh::{Attempt, Refreshed};
 use serde_json::{Value, json};
@@ -12,7 +14,11 @@ pub fn lines(refreshed: &Refreshed, palette: Palette) -> String {
         let millis = step.duration.as_secs_f64() * 1000.0;
         format!(
             "\n{}  {}",
-            palette.dim(&format!("{millis:>10.1} ms {:>10} rows", step.rows)),
+            palette.dim(&format!(
+                "{millis:>10.1} ms {:>10} {}",
+                step.rows,
+                if step.rows == 1 { "row " } else { "rows" }
+            )),
             printable(&step.describe())
         )
     };
@@ -41,7 +47,7 @@ fn advice(refreshed: &Refreshed, step: &TimedStep) -> String {
         ),
         Activity::Reevaluating => {
             "each touched group or partition is computed again. Use a key that makes those smaller, or an \
-             aggregate that can be merged, such as sum or count"
+             aggregate that can be updated from changes, such as sum or count"
                 .to_owned()
         }
         Activity::LookingUp(tables) => format!(
@@ -58,8 +64,8 @@ fn advice(refreshed: &Refreshed, step: &TimedStep) -> String {
                 .to_owned()
         }
         Activity::Bookkeeping => {
-            "each refresh reads its pending changes and commits, however few they are. Refresh after several loads, \
-             and not after each"
+            "most of the time went to checking the views, planning and committing, and not to computing rows. A \
+             process that stays, as openivm serve does, repeats less of that"
                 .to_owned()
         }
     }
@@ -70,7 +76,11 @@ pub fn conclusion(attempts: &[Attempt], palette: Palette) -> Option<String> {
     let refreshed =
         attempts.iter().filter_map(|attempt| if let Attempt::Refreshed(view) = attempt { Some(view) } else { None });
     let steps = refreshed.flat_map(|view| view.profile().into_iter().map(move |step| (view, step)));
-    let (view, step) = steps.max_by_key(|(_, step)| step.duration)?;
+    // Bookkeeping is many small things, and so is named only if it outweighs all the work on rows.
+    let (fixed, others): (Vec<_>, Vec<_>) = steps.partition(|(_, step)| step.activity == Activity::Bookkeeping);
+    let total = |steps: &[(&Refreshed, TimedStep)]| steps.iter().map(|(_, step)| step.duration).sum::<Duration>();
+    let larger = if total(&fixed) > total(&others) { fixed } else { others };
+    let (view, step) = larger.into_iter().max_by_key(|(_, step)| step.duration)?;
     Some(format!(
         "{} {} in {}, {}\n{} {}",
         palette.bold("slowest:"),

@@ -314,7 +314,11 @@ impl Output {
             Some(printable(&format!("{} is {}: {}", view.name, view.freshness.word(), view.freshness.reason()?)))
         }));
         lines.extend(views.iter().filter_map(|view| {
-            Some(printable(&format!("{} runs as its bare query, since {}", view.name, view.without_state.as_ref()?)))
+            Some(printable(&format!(
+                "{} keeps no state and runs its whole query at each refresh, since {}",
+                view.name,
+                view.without_state.as_ref()?
+            )))
         }));
         let waiting = |view: &Status| {
             view.undelivered.iter().map(|own| printable(&format!("{}: {own}", view.name))).collect::<Vec<String>>()

@@ -27,7 +27,7 @@ use super::channel::{
 };
 
 /// Settings of the whole server that change no result. Profiles and scripts set them for the process that they expect.
-const SERVERS_SETTINGS: [&str; 16] = [
+const SERVERS_SETTINGS: [&str; 21] = [
     "autoinstall_known_extensions",
     "autoload_known_extensions",
     "allow_unsigned_extensions",
@@ -43,7 +43,12 @@ const SERVERS_SETTINGS: [&str; 16] = [
     "max_memory",
     "temp_directory",
     "max_temp_directory_size",
+    "external_threads",
+    "allocator_flush_threshold",
+    "enable_http_metadata_cache",
     "enable_progress_bar",
+    "disable_progress_bar",
+    "enable_progress_bar_print",
 ];
 
 struct Attendant<'a> {
@@ -336,7 +341,8 @@ impl Attendant<'_> {
 pub(super) fn setting_in(sql: &str) -> Option<String> {
     tokens(sql).next().filter(|first| first.is_any(&["set", "reset", "pragma"]))?;
     let mut words = Words::new(sql);
-    ["set global", "set session", "set", "reset", "pragma"].iter().any(|start| words.eat(start)).then_some(())?;
+    ["set", "reset", "pragma"].iter().find(|verb| words.eat(verb));
+    ["global", "session"].iter().find(|scope| words.eat(scope));
     words.identifier().map(|name| name.to_ascii_lowercase())
 }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use compiler::sql::literal;
 use compiler::syntax::Cursor;
-use db::{ArrowResults, Connection, DbError, ErrorClass, FindFrame, Instance, KeptAlive, Results, Value};
+use db::{ArrowResults, Connection, DbError, ErrorClass, FindFrame, Instance, KeptAlive, Queryable, Results, Value};
 use engine::database::served_at;
 use engine::error::{Error, Notice, Result};
 use engine::inspect::{FeedEnd, Subscription};
@@ -175,7 +175,10 @@ impl Served {
         self.connection.forget_interrupt();
         // Rows become Arrow here, and not in the server.
         if setting_in(sql).is_some_and(|name| name.contains("arrow_")) {
-            return Ok(self.connection.execute(sql).map(|_| Ran::Other(Box::new(Outcome::Done)))?);
+            return Ok(self
+                .connection
+                .write(sql, parameters.unwrap_or_default())
+                .map(|_| Ran::Other(Box::new(Outcome::Done)))?);
         }
         let resets_zone = ["reset timezone", "reset session timezone", "reset global timezone", "reset time zone"];
         let own_zone = (sql.len() < 200 && resets_zone.iter().any(|words| Cursor::new(sql).sees(words)))

@@ -101,11 +101,17 @@ fn like(pattern: &[char], name: &[char]) -> bool {
     }
 }
 
+/// The commands whose words are names of views.
+const TAKE_VIEWS: [&str; 8] = [".views", ".status", ".explain", ".refresh", ".diff", ".verify", ".changes", ".compile"];
+
 /// Splits at the spaces outside quotes. `None` if a quote is not closed. A backslash is no escape, since `\N` is a
-/// common NULL.
-fn quoted_words(text: &str) -> Option<Vec<String>> {
+/// common NULL. In names, double quotes are SQL's, and stay.
+fn quoted_words(text: &str, are_names: bool) -> Option<Vec<String>> {
     let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
     for character in text.chars() {
+        if are_names && character == '"' && quote != Some('\'') {
+            word.get_or_insert_default().push(character);
+        }
         match (quote, character) {
             (Some(open), _) if open == character => quote = None,
             (None, '\'' | '"') => (quote, word) = (Some(character), Some(word.unwrap_or_default())),
@@ -130,7 +136,9 @@ impl Console {
         if command == ".shell" && !rest.trim().is_empty() {
             return self.run_in_system_shell(rest);
         }
-        let mut words = quoted_words(rest).unwrap_or_else(|| rest.split_whitespace().map(String::from).collect());
+        let are_names = TAKE_VIEWS.contains(&command);
+        let mut words =
+            quoted_words(rest, are_names).unwrap_or_else(|| rest.split_whitespace().map(String::from).collect());
         if command == ".print" {
             return Ok(self.output.line(&words.join(" "))?);
         }
@@ -138,8 +146,8 @@ impl Console {
         let ends_in_value = command == ".nullvalue"
             || (command == ".import"
                 && matches!(&words[..], [.., option, last] if option.starts_with("--") && last == ";"));
-        if let Some(last) = words.last_mut().filter(|_| !ends_in_value) {
-            last.truncate(last.trim_end_matches(';').len());
+        if let Some(last) = words.pop_if(|last| !ends_in_value && last.ends_with(';')) {
+            words.extend(Some(last.trim_end_matches(';').to_owned()).filter(|last| !last.is_empty()));
         }
         let mut flag = |name: &str| words.extract_if(.., |word| word == name).count() > 0;
         let flagged = match command {
@@ -156,6 +164,7 @@ impl Console {
             shows_steps: false,
         };
         match (command, words.as_slice()) {
+            (_, names) if are_names && names.iter().any(|name| name.starts_with("--")) => return Err(usage()),
             (".views" | ".status", names) => self.status(names, false)?,
             (".explain", names) => self.explain_views(names, flagged)?,
             (".refresh" | ".diff", names) => self.refresh(names, &refresh(command == ".diff"))?,

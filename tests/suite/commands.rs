@@ -143,7 +143,7 @@ fn a_profile_names_tables_and_stages_and_ends_with_advice() {
     let (succeeded, report) = outcome(&mut sandbox.command(&["refresh", "--all", "--profile", "--db", "shop.db"]));
     assert!(succeeded && !report.contains("openivm_"), "{report}");
     for step in
-        ["1 rows  sales: scan for other", "aggregate by city: write groups", "from the changes of sales", "from shops"]
+        ["1 row   sales: scan for other", "aggregate by city: write groups", "from the changes of sales", "from shops"]
     {
         assert_has(&report, step);
     }

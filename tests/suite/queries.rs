@@ -6,7 +6,7 @@ use crate::random_query::Dice;
 use crate::support::*;
 
 const FULL_REFRESHES: &str = "SELECT view_name, reason FROM openivm_refresh_history
-    WHERE method = 'full' AND reason <> 'every change reaches all its rows'";
+    WHERE method = 'full' AND reason <> 'a change reaches all its rows'";
 
 /// The reasons of a table that counts as large. See [`small_tables_pass_through_the_code_for_large_ones`].
 const FOR_SIZE: &str = "to be worth logging|kept no copy";

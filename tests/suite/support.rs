@@ -114,7 +114,7 @@ pub fn refresh_expecting(session: &mut Session, view: &str, expected: &[&str], c
 }
 
 /// The reason of a view whose rule is to read all its input again.
-pub const REREADS: &str = "every change reaches all its rows";
+pub const REREADS: &str = "a change reaches all its rows";
 
 /// Has DuckDB log each join that it runs, for [`assert_no_join_on_row_ids`].
 pub const LOG_JOINS: &str = "CALL enable_logging('PhysicalOperator', storage = 'memory');";

@@ -294,3 +294,11 @@ fn a_backup_does_not_contact_its_originals_server() {
         Running(sandbox.command(&["run", "--db", "copy.db", "-c", "RESUME PUBLISHING", "--quiet"]).spawn().unwrap());
     eventually(|| server.accept().is_ok());
 }
+
+#[test]
+fn a_view_whose_star_has_lost_a_column_is_dumped_without_it() {
+    let sandbox = Sandbox::with("CREATE TABLE t (a INT, b INT); CREATE MATERIALIZED VIEW v AS FROM t");
+    outside(&sandbox, "ALTER TABLE t DROP b");
+    assert_has(&outcome(&mut sandbox.command(&["dump", "--db", "shop.db"])).1, "may give other rows");
+    assert_has(&restore(&sandbox), "VIEW v AS FROM t");
+}

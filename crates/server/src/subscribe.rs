@@ -92,7 +92,7 @@ impl Subscriber {
             let count = format!("SELECT count(*) FROM {}", view.sql_name());
             let rows: u64 = caller.reading(|tx| Ok(tx.connection().one(&count, &[])?))?;
             wire.send_notice(
-                &format!("{name} has {rows} rows at position {position}; its changes follow them"),
+                &format!("the rows of {name} at position {position} come first, {rows} in all, and then its changes"),
                 false,
             )?;
         }

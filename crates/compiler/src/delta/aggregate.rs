@@ -239,11 +239,11 @@ impl Builder<'_> {
         let renamed =
             stale_keys.iter().cloned().zip(keys.iter().map(Column::scalar)).chain(carried.iter().map(Column::kept));
         let (temp, stale_groups) =
-            self.compute("stale groups", groups.clone().filter([stale.0.scalar()]).project(renamed));
+            self.compute("groups that must be recomputed", groups.clone().filter([stale.0.scalar()]).project(renamed));
         let by_key = probe::keys(keys_of(stage).iter().map(|(_, key)| key.clone()).zip(&stale_keys));
         let fresh = self.accumulated(probe::restrict(self.present(core_input(stage)), temp, &by_key), stage, merged);
         let fresh = self.evaluate(
-            "stale groups, afresh",
+            "recompute those groups",
             Relation::inner_join(vec![fresh, stale_groups], same_keys(&keys, &stale_keys)).keep(&columns),
         );
         Relation::union([groups.filter([!stale.0.scalar()]), fresh], &columns)

@@ -101,7 +101,7 @@ impl Builder<'_> {
         }
         let stored = match frames.running.is_empty() {
             true => flagged(&state, &start.affected, &end.affected),
-            false => self.compute("stored rows within reach", flagged(&state, &start.read, &end.affected)).1,
+            false => self.compute("stored rows near the change", flagged(&state, &start.read, &end.affected)).1,
         };
 
         let (mut calls, mut doubts) = (calls.clone(), Vec::new());
@@ -143,8 +143,8 @@ impl Builder<'_> {
         }
         let is_doubtful = self.ids.holding("doubtful", Scalar::either(doubts).is_true());
         let matters = Scalar::Or(vec![is_affected.scalar(), is_doubtful.0.scalar()]);
-        let evaluated =
-            self.evaluate("rows within reach, afresh", evaluated.extend([is_doubtful.clone()]).filter([matters]));
+        let evaluated = self
+            .evaluate("recompute the rows near the change", evaluated.extend([is_doubtful.clone()]).filter([matters]));
 
         let doubtful = self.key_table("partitions in doubt", evaluated.clone().filter([is_doubtful.0.scalar()]), keys);
         let fresh = stage.relation.clone().with_core(evaluated.filter([!is_doubtful.0.scalar()]));

@@ -86,8 +86,8 @@ impl Builder<'_> {
         }
         match keys {
             // An aggregate without keys has a row even so.
-            [] => self.evaluate("whole stage, afresh", probe::restrict(fresh, wanted.temp, &[])),
-            _ => self.evaluate("touched keys, afresh", fresh),
+            [] => self.evaluate("recompute the whole stage", probe::restrict(fresh, wanted.temp, &[])),
+            _ => self.evaluate("recompute the touched groups or partitions", fresh),
         }
     }
 
@@ -102,7 +102,7 @@ impl Builder<'_> {
     pub(super) fn recompute_whole(&mut self, stage: &Stage, trigger: TempId) -> Change {
         self.note_reread(stage, trigger);
         let fresh = probe::restrict(self.present(&stage.relation), trigger, &[]);
-        let fresh = self.evaluate("whole stage, afresh", fresh);
+        let fresh = self.evaluate("recompute the whole stage", fresh);
         Change::between(probe::restrict(stage.scan(), trigger, &[]), fresh)
     }
 

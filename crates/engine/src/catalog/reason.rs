@@ -68,7 +68,7 @@ impl fmt::Display for Reason {
             Self::StateIsDue => f.write_str("it takes up state again, to work from its changes"),
             Self::Asked => f.write_str("a full refresh was asked for"),
             Self::Cheaper => f.write_str("that is cheaper than working through so many changes"),
-            Self::ReachesAllRows => f.write_str("every change reaches all its rows"),
+            Self::ReachesAllRows => f.write_str("a change reaches all its rows"),
             Self::Failed(error) => write!(f, "working from its changes failed ({error})"),
         }
     }

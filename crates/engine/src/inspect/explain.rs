@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use compiler::plan::{RefreshType, Stage};
+use compiler::plan::RefreshType;
 use compiler::syntax::{CreateView, IfExists, Name};
 use serde::{Deserialize, Serialize};
 
@@ -92,7 +92,7 @@ pub fn describe(tx: &mut ReadTransaction, view: &View, with_sql: bool) -> Result
         let mut how = if definition.full_refresh.is_some() {
             "not captured".to_owned()
         } else if definition.without_state.is_some() {
-            "only the size of its changes is needed".to_owned()
+            "only checked for whether it changed".to_owned()
         } else {
             source.describe(&mut tx.tracker()?)?
         };
@@ -115,7 +115,8 @@ pub fn describe(tx: &mut ReadTransaction, view: &View, with_sql: bool) -> Result
         false => tree(view, &plan, sources),
     };
     let mut reading = plan.stages.iter().filter(|stage| stage.reads_source()).peekable();
-    let rereads = reading.peek().is_some() && reading.all(Stage::always_recomputes);
+    let rereads =
+        reading.peek().is_some() && reading.all(|stage| stage.always_recomputes() && stage.frames().is_none());
     Ok(Explanation {
         name: tx.display(view),
         refresh_type: definition.refresh_type,

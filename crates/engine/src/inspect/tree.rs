@@ -1,9 +1,11 @@
 //! A plan as a tree of operators, in the user's words.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use compiler::ir::{Column, ColumnId, JoinKind, Origin, Relation, Scalar, SharedId, Table};
-use compiler::plan::{Plan, Rule, Stage};
+use compiler::ir::{
+    AggregateCall, Column, ColumnId, Comparison, JoinKind, Origin, Relation, Scalar, SharedId, SortKey, Table, Type,
+};
+use compiler::plan::{Plan, Rule, Stage, is_mergeable};
 use compiler::sql::{self, list};
 use serde::{Deserialize, Serialize};
 
@@ -53,12 +55,13 @@ struct Describer<'a> {
     sources: Vec<(String, String)>,
     /// What a column is, in the user's words.
     meanings: HashMap<ColumnId, String>,
-    seen: Vec<SharedId>,
+    /// The stages that have a line already, with its operator and key.
+    seen: HashMap<SharedId, (String, Vec<String>)>,
 }
 
 impl<'a> Describer<'a> {
     fn new(plan: &'a Plan, state_name: &'a dyn Fn(SharedId) -> String, sources: Vec<(String, String)>) -> Self {
-        let mut describer = Self { state_name, plan, sources, meanings: HashMap::new(), seen: Vec::new() };
+        let mut describer = Self { state_name, plan, sources, meanings: HashMap::new(), seen: HashMap::new() };
         plan.stages.iter().for_each(|stage| describer.learn(&stage.relation));
         describer
     }
@@ -97,61 +100,77 @@ impl<'a> Describer<'a> {
         values.into_iter().filter(|value| !value.columns().is_empty()).map(|value| self.text(value)).collect()
     }
 
+    /// The names of the sources that it reads by itself.
+    fn sources_of(&self, relation: &Relation) -> BTreeSet<&str> {
+        let name = |operator: &Relation| match operator {
+            Relation::Scan { table: Table::Source(source), .. } => self.sources.get(*source),
+            _ => None,
+        };
+        relation.operators().into_iter().filter_map(name).map(|(name, _)| name.as_str()).collect()
+    }
+
     fn stage(&mut self, stage: &Stage) -> Node {
         let core = stage.relation.core();
         let mut node = match &stage.rule {
             Rule::Share | Rule::Store => {
-                Node { operator: "rows".into(), inputs: self.inputs([&stage.relation]), ..Node::default() }
+                let operator = match self.sources_of(&stage.relation) {
+                    names if names.is_empty() || stage.id == self.plan.root().id => "rows".to_owned(),
+                    names => format!("rows from {}", Vec::from_iter(names).join(", ")),
+                };
+                Node { operator, inputs: self.inputs([&stage.relation]), ..Node::default() }
             }
             _ => self.operator(core),
         };
         let (rule, state) = match (&stage.rule, core) {
-            (Rule::Share, _) => ("work out their change once, for several readers".to_owned(), None),
+            (Rule::Share, _) => ("used in several places, so their change is worked out once".to_owned(), None),
             (Rule::Store, _) => ("add and remove the changed ones".to_owned(), Some("its rows")),
             (Rule::Merge(_), Relation::Aggregate { calls, .. }) if calls.is_empty() => {
-                ("count the copies".to_owned(), Some("a row per value"))
+                ("count the rows of each value".to_owned(), Some("a row per value"))
             }
-            (Rule::Merge(merged), _) => {
-                let mut parts: Vec<&str> = Vec::new();
-                for part in merged.accumulators.iter().rev().map(|accumulator| accumulator.kind()) {
-                    parts.extend(Some(part).filter(|part| !parts.contains(part)));
-                }
-                parts.sort_by_key(|part| *part == "count");
-                (format!("merge {}", parts.join(", ")), Some("a row per group"))
+            (Rule::Merge(_), _) => {
+                (format!("update {} from the changed rows", functions(core, |_, _| true)), Some("a row per group"))
             }
-            (Rule::TopN(top_n), _) => {
-                (format!("rank the change among the first {} rows of its partition", top_n.room()), Some("those rows"))
-            }
+            (Rule::TopN(top_n), _) => (
+                format!(
+                    "rank the changed rows among the first {} of their partition, and as many spare ones",
+                    top_n.wanted
+                ),
+                Some("those rows"),
+            ),
             (Rule::Recompute { .. }, _) if stage.first_row().is_some() => {
-                ("compare the change with the first row of its partition".to_owned(), Some("those rows"))
+                ("compare the changed rows with the first row of their partition".to_owned(), Some("those rows"))
             }
             (Rule::Recompute { .. }, _) if stage.frames().is_some() => {
                 let rule = match stage.frames().filter(|frames| frames.back.is_some() && frames.ahead.is_some()) {
                     Some(frames) if frames.running.is_empty() => "recompute the rows whose frames reach the change",
-                    Some(_) => "go on from the stored row before the change",
+                    Some(_) => "recompute the rows from the earliest change onward",
                     None => "read the touched partitions, and rewrite the rows whose frames reach the change",
                 };
                 (rule.to_owned(), Some("its rows"))
             }
             (Rule::Recompute { keys }, Relation::Window { .. }) if keys.is_empty() => {
-                ("recompute this stage wholly, since it has no PARTITION BY".to_owned(), Some("its rows"))
+                ("recompute all its rows, since it has no PARTITION BY".to_owned(), Some("its rows"))
             }
             (Rule::Recompute { .. }, Relation::Window { .. }) => {
                 ("recompute the touched partitions".to_owned(), Some("its rows"))
             }
             (Rule::Recompute { keys }, _) => {
-                let scope = if keys.is_empty() { "this stage wholly" } else { "the touched groups" };
-                (format!("recompute {scope}, since {} cannot be merged", unmerged(core)), Some("a row per group"))
+                let scope = if keys.is_empty() { "it from all its input" } else { "the touched groups" };
+                (
+                    format!(
+                        "recompute {scope}, since {} cannot be updated from changes alone",
+                        functions(core, |call, ty| !is_mergeable(call, ty))
+                    ),
+                    Some("a row per group"),
+                )
             }
             (Rule::TopK { .. }, _) => ("pick again if a change can reach them".to_owned(), Some("those rows")),
             (Rule::Recurse { continues: true }, _) => {
-                ("continue from inserts; after a delete, recompute this stage wholly".to_owned(), Some("its rows"))
+                ("continue from inserts; after a delete, start over".to_owned(), Some("its rows"))
             }
-            (Rule::Recurse { .. }, _) => {
-                ("recompute this stage wholly, since new input can remove rows".to_owned(), Some("its rows"))
-            }
+            (Rule::Recurse { .. }, _) => ("start over, since new input can remove rows".to_owned(), Some("its rows")),
         };
-        self.seen.push(stage.id);
+        self.seen.insert(stage.id, (node.operator.clone(), node.key.clone()));
         node.state = state.map(|state| format!("{state} in {}", (self.state_name)(stage.id)));
         Node { rule, ..node }
     }
@@ -169,16 +188,12 @@ impl<'a> Describer<'a> {
                 return Node { operator, rule, ..Node::default() };
             }
             Relation::Get { id, .. } => match self.plan.stage(*id) {
-                Some(stage) if self.seen.contains(id) => {
-                    let first = if matches!(stage.rule, Rule::Share | Rule::Store) {
-                        Node { operator: "rows".into(), ..Node::default() }
-                    } else {
-                        self.operator(stage.relation.core())
-                    };
-                    return Node { rule: "shared, as above".into(), inputs: Vec::new(), ..first };
+                Some(_) if self.seen.contains_key(id) => {
+                    let (operator, key) = self.seen[id].clone();
+                    return Node { operator, key, rule: "the same as above".into(), ..Node::default() };
                 }
                 Some(stage) => return self.stage(stage),
-                None => ("last round".into(), Vec::new(), "read by the recursion"),
+                None => ("previous iteration".into(), Vec::new(), "read by the recursion"),
             },
             Relation::Aggregate { keys, origin, .. } => {
                 let operator = match origin {
@@ -186,8 +201,8 @@ impl<'a> Describer<'a> {
                     Origin::GroupingSet => "grouping set",
                     Origin::Distinct | Origin::DistinctArgument => "distinct",
                     Origin::SetOperation => "intersect or except",
-                    Origin::MatchCount => "matches",
-                    Origin::Domain => "outer values",
+                    Origin::MatchCount => "number of matches",
+                    Origin::Domain => "values that the subquery is run for",
                 };
                 (operator.into(), self.keys(keys.iter().map(|(_, key)| key)), "inside the recursion")
             }
@@ -200,9 +215,20 @@ impl<'a> Describer<'a> {
                 let skipped = if *offset > 0 { format!(" after {offset}") } else { String::new() };
                 let operator =
                     limit.map_or_else(|| format!("rows{skipped}"), |limit| format!("first {limit}{skipped}"));
-                (operator, self.keys(order.iter().map(|key| &key.value)), "inside the recursion")
+                let key =
+                    |key: &SortKey| Some(self.keys([&key.value]).pop()? + if key.descending { " DESC" } else { "" });
+                (operator, order.iter().filter_map(key).collect(), "inside the recursion")
             }
-            Relation::InnerJoin { .. } => ("join".into(), Vec::new(), "join each changed input with the others"),
+            Relation::InnerJoin { on, .. } => {
+                let mut keys = Vec::new();
+                for test in on {
+                    if let Scalar::Compare(Comparison::Equal | Comparison::NotDistinct, one, other) = test {
+                        let key = if self.text(one) == self.text(other) { self.text(one) } else { self.text(test) };
+                        keys.extend(Some(key).filter(|key| !keys.contains(key)));
+                    }
+                }
+                ("join".into(), keys, "look up the matches of the changed rows")
+            }
             Relation::Join(join) => {
                 let operator = match join.kind {
                     JoinKind::Left => "left join",
@@ -213,10 +239,10 @@ impl<'a> Describer<'a> {
                     _ => "exists",
                 };
                 let keys = self.keys(join.split_on().0.iter().map(|key| &key.left));
-                let rule = if keys.is_empty() {
-                    "a change on the right is tested against all left rows"
-                } else {
-                    "a change on the right touches the left rows with its key"
+                let rule = match join.kind {
+                    _ if keys.is_empty() => "test the changed rows against all rows of the other side",
+                    JoinKind::Full => "redo the rows of both sides that have the key of a changed row",
+                    _ => "redo the left rows that changed, or whose matches did",
                 };
                 (operator.into(), keys, rule)
             }
@@ -224,13 +250,13 @@ impl<'a> Describer<'a> {
                 let compared: Option<Vec<&Scalar>> =
                     compiler::plan::boundaries(timed).iter().map(|boundary| boundary.compared).collect();
                 let rule = if compared.is_some() {
-                    "read the rows that crossed a boundary"
+                    "read the rows that entered or left the period"
                 } else {
-                    "evaluate all its input again when the clock matters"
+                    "recompute it from all its input when the time has moved"
                 };
                 let mut key = self.keys(compared.unwrap_or_default());
                 key.dedup();
-                ("clock".into(), key, rule)
+                (if key.is_empty() { "use of the time" } else { "time filter" }.into(), key, rule)
             }
             Relation::Union { .. } => ("union all".into(), Vec::new(), linear),
             Relation::Unnest { .. } => ("unnest".into(), Vec::new(), linear),
@@ -244,13 +270,12 @@ impl<'a> Describer<'a> {
     }
 }
 
-fn unmerged(aggregate: &Relation) -> String {
+/// The names of those of an aggregate's functions that are wanted.
+fn functions(aggregate: &Relation, is_wanted: impl Fn(&AggregateCall, &Type) -> bool) -> String {
     let Relation::Aggregate { calls, .. } = aggregate else { return String::new() };
-    let mut names: Vec<&str> = calls
-        .iter()
-        .filter(|(column, call)| !compiler::plan::is_mergeable(call, &column.ty))
-        .map(|(_, call)| call.function.as_str())
-        .collect();
-    names.dedup();
+    let mut names: Vec<&str> = Vec::new();
+    for (_, call) in calls.iter().filter(|(column, call)| is_wanted(call, &column.ty)) {
+        names.extend(Some(call.function.trim_end_matches("_star")).filter(|name| !names.contains(name)));
+    }
     names.join(", ")
 }

@@ -158,6 +158,19 @@ fn dispatch<'s>(tx: &mut Caller<'s>, sql: &str, statement: Statement) -> Result<
     }
 }
 
+/// DuckDB refuses a write to a view in words that do not say so.
+fn naming_written_view(tx: &mut Caller, statement: &Write, error: Error) -> Error {
+    if !["is not an table", "base table"].iter().any(|words| error.to_string().contains(words)) {
+        return error;
+    }
+    let mut targets = statement.targets.iter();
+    let Some(view) = targets.find_map(|target| tx.looking(|tx| tx.view_named(&target.table)).ok()?) else {
+        return error;
+    };
+    Error::of_class(error.class(), format!("{} is a materialized view, and cannot be written", view.name))
+        .with_hint("write the tables that it reads, and refresh it")
+}
+
 fn run_write<'s>(tx: &mut Caller<'s>, sql: &str, statement: &Write) -> Result<Outcome<'s>> {
     if let Some(rows) = write_in_group(tx, sql, statement)? {
         return Ok(Outcome::Written(rows));
@@ -170,7 +183,7 @@ fn run_write<'s>(tx: &mut Caller<'s>, sql: &str, statement: &Write) -> Result<Ou
         Some(hooks) => write_hooks(tx, sql, statement, &hooks),
         None => Ok((write(tx, sql, statement)?, Vec::new())),
     };
-    match changing(tx, written, write)? {
+    match changing(tx, written, write).map_err(|error| naming_written_view(tx, statement, error))? {
         (_, actions) if !actions.is_empty() && tx.client.applying.is_script => Ok(actions.into()),
         (Wrote::Results(results), _) => Outcome::of(results),
         (Wrote::Rows(rows), _) => Ok(Outcome::Written(rows)),

@@ -48,7 +48,7 @@ pub fn check_unique(catalog: &Catalog, scope: &Scope, view: &View, change: Optio
         if let Some(values) = scope.first::<String>(&query, &[])? {
             let (name, columns) = (&index.name, index.columns.join(", "));
             let message = format!(
-                "the unique index {name} allows one row of {} with ({columns}) = ({values}), and its query gives several: change the rows, or use DROP INDEX",
+                "the unique index {name} allows one row of {} with ({columns}) = ({values}), and its query gives several: change the rows, or do without that index",
                 view.name
             );
             return Err(DbError { class: ErrorClass::Constraint, ..DbError::other(message) });

@@ -96,7 +96,7 @@ fn what_goes(
     match is_dry_run {
         true => actions.extend(tables.iter().map(|table| action(table.to_string(), "dropped", "table"))),
         false if home.is_some() && !tables.is_empty() => {
-            actions.push(action("openivm".to_owned(), "removed", &format!("with its {} tables", tables.len())))
+            actions.push(action("openivm's own tables".to_owned(), "removed", &format!("{} in all", tables.len())))
         }
         false => {}
     }

@@ -13,6 +13,7 @@ use super::freshness::{Freshness, own_freshness};
 use super::graph::refuse_cycle;
 use super::no_data::{failing_query, leave_without_data};
 use super::options::{KNOWN_OPTIONS, schedule_for};
+use super::restamp::with_other_literals;
 use super::reuse::Reuse;
 use super::shared_table::create_sink_if_missing;
 use crate::bind::ObjectName;
@@ -136,11 +137,15 @@ fn reason_to_build(tx: &mut ReadTransaction, old: &View, new: &View) -> Result<S
     let (before, after) = (&old.definition, &new.definition);
     Ok(match () {
         _ if settings::REFRESH_MODE.get(tx.link())? == Mode::Full => "a full refresh was asked for".to_owned(),
-        _ if normalise(&before.query) != normalise(&after.query) => "its query changed".to_owned(),
+        _ if normalise(&before.query) != normalise(&after.query)
+            && with_other_literals(old, &after.query)?.is_none() =>
+        {
+            "its query changed".to_owned()
+        }
         _ if before.options != after.options => "its options changed".to_owned(),
         _ if before.settings != after.settings => "a setting that its results depend on changed".to_owned(),
         _ => {
-            diagnose(tx, old)?.or(after.full_refresh.clone()).unwrap_or("the columns that it reads changed".to_owned())
+            diagnose(tx, old)?.or(after.full_refresh.clone()).unwrap_or("the columns of its tables changed".to_owned())
         }
     })
 }

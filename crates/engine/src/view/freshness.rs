@@ -90,8 +90,19 @@ fn count_open_batches(tx: &mut ReadTransaction, views: &[Arc<View>]) -> Result<(
 pub fn own_freshness(tx: &mut ReadTransaction, view: &View) -> Result<(Freshness, u64)> {
     if let Some(reason) = diagnose(tx, view)? {
         let is_out_of_reach = catalogs_of(view).any(|catalog| tx.client.unattached.contains_key(catalog));
-        let is_broken = !is_out_of_reach && (is_displaced(tx, view)? || recompile(tx, view, None).is_err());
-        return Ok((if is_broken { Freshness::Broken(reason) } else { Freshness::Stale(Some(reason)) }, 0));
+        let freshness = match () {
+            _ if is_out_of_reach => Freshness::Stale(Some(reason)),
+            _ if is_displaced(tx, view)? => Freshness::Broken(reason),
+            _ => match recompile(tx, view, None) {
+                Ok(_) => Freshness::Stale(Some(reason)),
+                // What is stored is an earlier cause, which a rebuild alone might have mended.
+                Err(error) if view.rebuild_reason.is_some() => {
+                    Freshness::Broken(format!("{reason}; {}", error.to_string().lines().next().unwrap_or_default()))
+                }
+                Err(_) => Freshness::Broken(reason),
+            },
+        };
+        return Ok((freshness, 0));
     }
     let (mut tracker, mut all, mut counted) = (tx.tracker()?, Pending::default(), Vec::new());
     for source in source::followed(view) {

@@ -52,6 +52,10 @@ pub fn restate(tx: &mut ReadTransaction, view: &View, is_portable: bool) -> Resu
         query = only_columns(&definition.query_columns, &query);
         names.clone_from(&definition.query_columns);
     }
+    // A column that its `*` stood for is gone.
+    if names.len() < definition.columns.len() {
+        return Ok(Restated { query, columns: Vec::new(), is_exact: false });
+    }
     let is_named_alike = names.len() == definition.columns.len()
         && names.iter().zip(&definition.columns).all(|(name, column)| gives_name(definition, name, column));
     let lists_columns = definition.has_column_list || !is_named_alike;

@@ -57,7 +57,7 @@ fn are_intact(connection: &Connection, source: &TrackedTable) -> DbResult<bool> 
 
 impl Capture for ByTriggers {
     fn describe(&self) -> &'static str {
-        "changes captured by triggers"
+        "changes logged by triggers"
     }
 
     /// The triggers' bodies name no database, so that they survive a rename of the file. They resolve only for a

@@ -34,7 +34,7 @@ pub fn rows_unlike_copy(connection: &Connection, table: &TrackedTable) -> DbResu
 
 impl Capture for BySnapshot {
     fn describe(&self) -> &'static str {
-        "changes captured by snapshot"
+        "changes logged, or found by comparing with a snapshot"
     }
 
     fn own_tables(&self, table: &TrackedTable) -> Vec<String> {
