@@ -25,7 +25,7 @@ const LEAST_SPEED_UP: f64 = 1.15;
 /// Over fewer rows, no one waits for a refresh.
 const FEW_ROWS: u64 = 5000;
 
-/// One slow refresh may be chance. It settles the matter only if it loses this long.
+/// A first refresh that is slow may be chance. It settles the matter only if it loses this long.
 const CLEAR_LOSS_MS: f64 = 2.5 * NOTICEABLE_MS;
 
 /// What a refresh takes besides its query, and what a value takes to store, and to copy with its hash.
@@ -43,6 +43,12 @@ fn numbers(text: Option<&str>) -> Option<[f64; 2]> {
 
 fn is_noticeably_quicker(quick_ms: f64, slow_ms: f64) -> bool {
     quick_ms * LEAST_SPEED_UP + NOTICEABLE_MS < slow_ms
+}
+
+/// How long refreshes are sure to take, by the last and the one before it. One that stands out may have sorted a copy, or
+/// met a checkpoint.
+fn sure_ms(before_ms: Option<f64>, last_ms: f64) -> f64 {
+    before_ms.map_or(last_ms - (CLEAR_LOSS_MS - NOTICEABLE_MS), |before_ms| before_ms.min(last_ms))
 }
 
 /// How many times as quick as the build of a plan's stages its query can be. Beneath a join, a stage holds many rows
@@ -89,8 +95,8 @@ pub fn after_slow_refresh(tx: &mut Writer, view: &View, changes: u64, refresh_ms
     if rows < FEW_ROWS || !is_noticeably_quicker(least_ms, refresh_ms) {
         return Ok(None);
     }
-    let before = tx.store()?.past_refreshes(view, 2)?.get(1).map_or(0.0, |past| past.millis);
-    let sure_ms = before.min(refresh_ms).max(refresh_ms - (CLEAR_LOSS_MS - NOTICEABLE_MS));
+    let before = tx.store()?.past_refreshes(view, 2)?.get(1).filter(|past| !past.is_full).map(|past| past.millis);
+    let sure_ms = sure_ms(before, refresh_ms);
     if !is_noticeably_quicker(least_ms, sure_ms) || !may_give_up_state(tx, view)? {
         return Ok(None);
     }
@@ -181,4 +187,15 @@ pub fn count_spared(
 /// Whether a view without state has come to need it for something else than its speed.
 pub fn needs_state(catalog: &Catalog, view: &View) -> bool {
     view.definition.without_state.is_some() && catalog.occasion(view) == Some(Occasion::Commit)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_refresh_after_a_quick_one_costs_no_state() {
+        let loses = |before_ms| is_noticeably_quicker(2000.0, sure_ms(before_ms, 13_000.0));
+        assert_eq!([Some(120.0), Some(12_000.0), None].map(loses), [false, true, true]);
+    }
 }
