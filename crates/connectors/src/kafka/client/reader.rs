@@ -1,5 +1,6 @@
 //! A client that reads topics. It sees only committed records, joins no group and commits no offset.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -23,6 +24,8 @@ impl ConsumerContext for Listener {}
 pub struct Reader {
     pub cluster: Cluster,
     pub(super) consumer: BaseConsumer<Listener>,
+    /// While a pass over a topic lasts, only that may poll the consumer.
+    pub(super) is_reading: Cell<bool>,
 }
 
 impl Reader {
@@ -42,11 +45,12 @@ impl Reader {
             ("queued.max.messages.kbytes", "32768"),
             ("fetch.max.bytes", "8388608"),
         ])?;
-        Ok(Self { cluster: cluster.clone(), consumer })
+        Ok(Self { cluster: cluster.clone(), consumer, is_reading: Cell::new(false) })
     }
 
+    /// Events share a queue with the records that were fetched ahead.
     fn serve_events(&self) {
-        while self.consumer.poll(Duration::ZERO).is_some() {}
+        while !self.is_reading.get() && self.consumer.poll(Duration::ZERO).is_some() {}
     }
 
     /// Fails unless the cluster answers.

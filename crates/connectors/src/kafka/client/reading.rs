@@ -68,6 +68,7 @@ impl<'a> Reading<'a> {
             fetched: Amount::default(),
         };
         let partitions = wanted.iter().map(partition).collect();
+        reader.is_reading.set(true);
         Self { reader, topic, order, batch: BATCH, partitions, held: Records::default(), has_gaps: false }
     }
 
@@ -146,7 +147,7 @@ impl<'a> Reading<'a> {
 
     /// Has the consumer fetch just the partitions that pass a test.
     fn assign(&mut self, is_wanted: impl Fn(&Partition) -> bool) -> DbResult<()> {
-        let Reader { cluster, consumer } = self.reader;
+        let Reader { cluster, consumer, .. } = self.reader;
         let refusal = |error: KafkaError| cluster.refusal("read", self.topic, error);
         let (mut gained, mut lost) = (TopicPartitionList::new(), TopicPartitionList::new());
         for (number, own) in (0..).zip(&mut self.partitions).filter(|(_, own)| own.is_assigned != is_wanted(own)) {
@@ -179,7 +180,7 @@ impl<'a> Reading<'a> {
     }
 
     fn check_patience(&self, silence: Duration) -> DbResult<()> {
-        let Reader { cluster, consumer } = self.reader;
+        let Reader { cluster, consumer, .. } = self.reader;
         if silence < PATIENCE_WITH_REFUSALS {
             return Ok(());
         }
@@ -195,6 +196,7 @@ impl Drop for Reading<'_> {
     fn drop(&mut self) {
         // If this fails, so does the next pass, and its reader is then replaced.
         self.reader.consumer.unassign().ok();
+        self.reader.is_reading.set(false);
     }
 }
 
@@ -240,6 +242,8 @@ mod tests {
             reading.batch.records = 60;
             for records in std::iter::from_fn(|| reading.next_batch(&|| Ok(())).unwrap()).take(4) {
                 assert!(records.count() <= 90);
+                // As an intake does, which must not cost it the records that were fetched ahead.
+                reader.describe("t", &|| Ok(())).unwrap().unwrap();
                 times.extend(records.iter().map(|record| record.time));
             }
             assert!(!reading.has_gaps);
