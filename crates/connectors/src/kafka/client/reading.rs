@@ -17,6 +17,10 @@ struct Amount {
 }
 
 impl Amount {
+    fn of(records: &Records) -> Self {
+        Self { records: records.count(), bytes: records.size() }
+    }
+
     fn add(&mut self, record: &Record) {
         (self.records, self.bytes) = (self.records + 1, self.bytes + record.size());
     }
@@ -39,12 +43,15 @@ pub enum Order {
 }
 
 struct Partition {
+    number: usize,
     /// The offsets that are yet to be fetched.
     wanted: Range<i64>,
     is_open: bool,
     is_assigned: bool,
     /// What it has in the batch that is being filled.
     fetched: Amount,
+    /// The latest time among its records so far.
+    latest: i64,
 }
 
 pub struct Reading<'a> {
@@ -55,21 +62,33 @@ pub struct Reading<'a> {
     partitions: Vec<Partition>,
     /// Fetched, but too late for the batches so far.
     held: Records,
+    silent_since: Option<Instant>,
     /// Whether an offset had no record for us. Compaction removed that, or it belongs to a transaction's bookkeeping.
     pub has_gaps: bool,
 }
 
 impl<'a> Reading<'a> {
     pub fn new(reader: &'a Reader, topic: &'a str, wanted: &[Range<i64>], order: Order) -> Self {
-        let partition = |wanted: &Range<i64>| Partition {
+        let partition = |(number, wanted): (usize, &Range<i64>)| Partition {
+            number,
+            latest: i64::MIN,
             wanted: wanted.clone(),
             is_open: !wanted.is_empty(),
             is_assigned: false,
             fetched: Amount::default(),
         };
-        let partitions = wanted.iter().map(partition).collect();
+        let partitions = wanted.iter().enumerate().map(partition).collect();
         reader.is_reading.set(true);
-        Self { reader, topic, order, batch: BATCH, partitions, held: Records::default(), has_gaps: false }
+        Self {
+            reader,
+            topic,
+            order,
+            batch: BATCH,
+            partitions,
+            held: Records::default(),
+            silent_since: None,
+            has_gaps: false,
+        }
     }
 
     /// For each partition, the offset after the batches so far.
@@ -89,7 +108,8 @@ impl<'a> Reading<'a> {
         if open == 0 {
             return Ok(None);
         }
-        let (mut records, mut silent_since) = (std::mem::take(&mut self.held), None);
+        let mut records = std::mem::take(&mut self.held);
+        self.silent_since = None;
         self.partitions.iter_mut().for_each(|own| own.fetched = Amount::default());
         records.iter().for_each(|record| self.partitions[record.partition as usize].fetched.add(&record));
         // A merge stops where the first partition runs out, so each must have its share of a full batch.
@@ -98,47 +118,82 @@ impl<'a> Reading<'a> {
         let lacks_share = |own: &Partition| own.is_open && !own.fetched.reaches(share);
         self.assign(|own| own.is_assigned || lacks_share(own))?;
         while self.partitions.iter().any(|own| own.is_assigned) {
-            if (Amount { records: records.count(), bytes: records.size() }).reaches(self.batch) {
+            if Amount::of(&records).reaches(self.batch) {
                 if self.order == Order::WithinPartitions || !self.partitions.iter().any(lacks_share) {
                     break;
                 }
                 self.assign(lacks_share)?;
             }
-            match self.reader.consumer.poll(Duration::from_millis(100)) {
-                Some(Ok(message)) => {
-                    let (partition, offset) = (message.partition(), message.offset());
-                    let time = message.timestamp().to_millis().unwrap_or_default();
-                    let record = Record { partition, offset, time, key: message.key(), value: message.payload() };
-                    // What came after the pass began is left for the next one.
-                    if let Some(own) = self.partitions.get_mut(partition as usize).filter(|own| own.is_assigned) {
-                        self.has_gaps |= offset > own.wanted.start;
-                        (own.wanted.start, silent_since) = (offset + 1, None);
-                        own.fetched.add(&record);
-                        records.push(record);
-                        if own.wanted.is_empty() {
-                            self.close(partition)?;
-                        }
-                    }
-                }
-                Some(Err(KafkaError::PartitionEOF(partition))) if self.is_assigned(partition) => {
-                    self.has_gaps = true;
-                    self.pass_marks_of_transactions(partition);
-                    self.close(partition)?;
-                }
-                Some(Err(error)) if is_lasting(&error) => {
-                    let reason = self.reader.consumer.context().take().reason.unwrap_or_else(|| error.to_string());
-                    return Err(self.reader.cluster.refusal("read", self.topic, reason));
-                }
-                Some(Err(_)) | None => {
-                    interrupted()?;
-                    self.check_patience(silent_since.get_or_insert_with(Instant::now).elapsed())?;
-                }
-            }
+            self.fetch(&mut records, interrupted)?;
         }
         if self.order == Order::ByTime && self.partitions.len() > 1 {
+            self.fetch_earliest(&mut records, share, interrupted)?;
             self.held = records.merge_by_time(&self.partitions.iter().map(|own| own.is_open).collect::<Vec<bool>>());
         }
         Ok(Some(records))
+    }
+
+    /// Where partitions were written at different times or rates, their shares let the merge pass on few records. This
+    /// reads on in whichever partition holds the merge up, until that has a quarter of a batch.
+    fn fetch_earliest(&mut self, records: &mut Records, share: Amount, interrupted: Interrupted) -> DbResult<()> {
+        let by_time = |own: &Self| {
+            let open = own.partitions.iter().filter(|own| own.is_open);
+            let mut open: Vec<(i64, usize)> = open.map(|own| (own.latest, own.number)).collect();
+            open.sort_unstable();
+            open
+        };
+        let Some((earliest, _)) = by_time(self).first().copied() else { return Ok(()) };
+        let passing = records.iter().filter(|record| record.time <= earliest).count();
+        let enough = Amount {
+            records: records.count() + (self.batch.records / 4).saturating_sub(passing),
+            bytes: records.size() + self.batch.bytes / 4,
+        };
+        while let (&[(_, number), ref others @ ..], false) = (&by_time(self)[..], Amount::of(records).reaches(enough)) {
+            let until = others.first().map_or(i64::MAX, |(time, _)| *time);
+            let is_behind = |own: &Partition| own.is_open && (own.latest <= until || !own.fetched.reaches(share));
+            self.partitions[number].fetched = Amount::default();
+            self.assign(|own| own.number == number)?;
+            while is_behind(&self.partitions[number]) && !Amount::of(records).reaches(enough) {
+                self.fetch(records, interrupted)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits a moment for one record.
+    fn fetch(&mut self, records: &mut Records, interrupted: Interrupted) -> DbResult<()> {
+        match self.reader.consumer.poll(Duration::from_millis(100)) {
+            Some(Ok(message)) => {
+                let (partition, offset) = (message.partition(), message.offset());
+                let time = message.timestamp().to_millis().unwrap_or_default();
+                let record = Record { partition, offset, time, key: message.key(), value: message.payload() };
+                // What came after the pass began is left for the next one.
+                if let Some(own) = self.partitions.get_mut(partition as usize).filter(|own| own.is_assigned) {
+                    self.has_gaps |= offset > own.wanted.start;
+                    (own.wanted.start, own.latest, self.silent_since) = (offset + 1, own.latest.max(time), None);
+                    own.fetched.add(&record);
+                    records.push(record);
+                    if own.wanted.is_empty() {
+                        self.close(partition)?;
+                    }
+                }
+            }
+            Some(Err(KafkaError::PartitionEOF(partition))) if self.is_assigned(partition) => {
+                self.has_gaps = true;
+                self.pass_marks_of_transactions(partition);
+                self.close(partition)?;
+            }
+            Some(Err(error)) if is_lasting(&error) => {
+                let reason = self.reader.consumer.context().take().reason.unwrap_or_else(|| error.to_string());
+                return Err(self.reader.cluster.refusal("read", self.topic, reason));
+            }
+            Some(Err(_)) | None => {
+                interrupted()?;
+                let silence = self.silent_since.get_or_insert_with(Instant::now).elapsed();
+                self.check_patience(silence)?;
+            }
+        }
+        Ok(())
     }
 
     fn is_assigned(&self, partition: i32) -> bool {
@@ -241,7 +296,7 @@ mod tests {
             let mut reading = Reading::new(&reader, "t", &wanted, Order::ByTime);
             reading.batch.records = 60;
             for records in std::iter::from_fn(|| reading.next_batch(&|| Ok(())).unwrap()).take(4) {
-                assert!(records.count() <= 90);
+                assert!((15..=105).contains(&records.count()) || times.len() + records.count() == 600);
                 // As an intake does, which must not cost it the records that were fetched ahead.
                 reader.describe("t", &|| Ok(())).unwrap().unwrap();
                 times.extend(records.iter().map(|record| record.time));
