@@ -112,7 +112,7 @@ pub fn after_slow_refresh(tx: &mut Writer, view: &View, changes: u64, refresh_ms
     let fixed_ms = fixed_ms(&*view.plan()?, &inputs).min(refresh_ms);
     let fixed_ms = if changes * 1000 < rows || changes < FEW_ROWS { sure_ms } else { fixed_ms };
     let why = format!("its query takes {query_ms:.0} ms, and a refresh from its changes took {refresh_ms:.0} ms");
-    let ms_per_change = (refresh_ms - fixed_ms) / changes.max(1) as f64;
+    let ms_per_change = (sure_ms - fixed_ms).max(0.0) / changes.max(1) as f64;
     Ok((query_ms < patience_ms).then_some(WithoutState { why, fixed_ms, ms_per_change }))
 }
 

@@ -20,6 +20,7 @@ pub fn may_give_up_state(tx: &mut ReadTransaction, view: &View) -> Result<bool> 
         && !definition.unique_index
         && !definition.is_in_lake
         && definition.sources.iter().all(|used| used.follow == Follow::Capture && used.pin.is_none())
+        && catalog.remote_sources_of(view)?.is_empty()
         && catalog.occasion(view) != Some(Occasion::Commit)
         && catalog.note(view, Note::UserIndexes).is_none()
         && sink::of(catalog, view).is_empty();

@@ -135,18 +135,16 @@ pub fn define_view(
 
 fn reason_to_build(tx: &mut ReadTransaction, old: &View, new: &View) -> Result<String> {
     let (before, after) = (&old.definition, &new.definition);
+    let is_other_query = normalise(&before.query) != normalise(&after.query);
+    let other_cause = if is_other_query { "its query changed" } else { "the columns of its tables changed" };
     Ok(match () {
         _ if settings::REFRESH_MODE.get(tx.link())? == Mode::Full => "a full refresh was asked for".to_owned(),
-        _ if normalise(&before.query) != normalise(&after.query)
-            && with_other_literals(old, &after.query)?.is_none() =>
-        {
+        _ if is_other_query && !matches!(with_other_literals(old, &after.query), Ok(Some(_))) => {
             "its query changed".to_owned()
         }
         _ if before.options != after.options => "its options changed".to_owned(),
         _ if before.settings != after.settings => "a setting that its results depend on changed".to_owned(),
-        _ => {
-            diagnose(tx, old)?.or(after.full_refresh.clone()).unwrap_or("the columns of its tables changed".to_owned())
-        }
+        _ => diagnose(tx, old)?.or(after.full_refresh.clone()).unwrap_or(other_cause.to_owned()),
     })
 }
 

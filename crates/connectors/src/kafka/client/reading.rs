@@ -142,8 +142,8 @@ impl<'a> Reading<'a> {
             open.sort_unstable();
             open
         };
-        let Some((earliest, _)) = by_time(self).first().copied() else { return Ok(()) };
-        let passing = records.iter().filter(|record| record.time <= earliest).count();
+        let Some(earliest) = by_time(self).first().copied() else { return Ok(()) };
+        let passing = records.iter().filter(|record| (record.time, record.partition as usize) <= earliest).count();
         let enough = Amount {
             records: records.count() + (self.batch.records / 4).saturating_sub(passing),
             bytes: records.size() + self.batch.bytes / 4,
