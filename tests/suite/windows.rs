@@ -72,7 +72,7 @@ fn window_query(dice: &mut Dice) -> String {
             }
             (1, _) => format!("{function} OVER ({partition} ORDER BY {first} GROUPS BETWEEN {rows})"),
             (2 | 3, "n" | "day") => {
-                let offset = if key == "n" { "2" } else { dice.pick(&["INTERVAL 4 DAY", "INTERVAL 1 MONTH"]) };
+                let offset = dice.pick(if key == "n" { &["2", "5"] } else { &["INTERVAL 4 DAY", "INTERVAL 1 MONTH"] });
                 format!("{function} OVER ({partition} ORDER BY {first} RANGE BETWEEN {})", bounds.replace('#', offset))
             }
             (4 | 5, _) => {
@@ -170,6 +170,39 @@ fn a_bounded_frame_is_evaluated_within_its_reach() {
         let rows = recomputed(&mut series(&query), &query, "UPDATE t SET x = 100 WHERE n = 900");
         assert!((1..=most).contains(&rows), "{call}: {rows}");
     }
+}
+
+#[test]
+fn several_frames_reach_as_far_as_the_widest() {
+    let over = |days: u32| format!("OVER (PARTITION BY p ORDER BY day RANGE INTERVAL {days} DAY PRECEDING)");
+    let query =
+        format!("SELECT n, sum(x) {}, max(x) {}, min(x) {}, avg(x) {} FROM t", over(6), over(27), over(27), over(13));
+    assert_eq!(recomputed(&mut series(&query), &query, "UPDATE t SET x = 100 WHERE n = 900"), 28);
+}
+
+#[test]
+fn a_running_call_goes_on_from_before_the_frame_of_another() {
+    for call in ["max(x)", "min(-x)", "sum(x)", "count(x)", "rank()"] {
+        let query = format!(
+            "SELECT n, avg(x) OVER (w RANGE INTERVAL 30 DAY PRECEDING), {call} OVER w FROM t WINDOW w AS (PARTITION BY p ORDER BY day)"
+        );
+        let mut session = series(&query);
+        recomputed(&mut session, &query, "UPDATE t SET x = 100 WHERE n = 29400");
+        let appended =
+            "INSERT INTO t VALUES (0, 30000, DATE '2000-01-01' + 10000, 5), (1, 30001, DATE '2040-01-01', NULL)";
+        assert_eq!(recomputed(&mut session, &query, appended), 2, "{call}");
+    }
+}
+
+#[test]
+fn the_widest_frame_may_pass_the_end_of_its_type() {
+    let over = |offset: u32| format!("OVER (ORDER BY n RANGE BETWEEN {offset} PRECEDING AND CURRENT ROW)");
+    let query = format!("SELECT n, sum(x) {}, max(x) {} FROM t", over(1), over(20));
+    let mut session = session(&format!(
+        "{INCREMENTAL} CREATE TABLE t AS SELECT (2147483600 + i)::INT AS n, i AS x FROM range(48) AS r(i);
+         CREATE MATERIALIZED VIEW v AS {query}"
+    ));
+    assert_eq!(recomputed(&mut session, &query, "UPDATE t SET x = 100 WHERE x = 40"), 8);
 }
 
 #[test]

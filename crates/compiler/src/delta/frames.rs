@@ -99,10 +99,12 @@ impl Builder<'_> {
         if frames.back.is_none() || frames.ahead.is_none() || !frames.running.is_empty() {
             self.stop_if_reaching(stage, flagged(&state, &start.affected, &end.affected));
         }
-        let stored = match frames.running.is_empty() {
-            true => flagged(&state, &start.affected, &end.affected),
-            false => self.compute("stored rows near the change", flagged(&state, &start.read, &end.affected)).1,
-        };
+        let [mut stored, mut earlier] = [&start.affected, &start.read].map(|from| flagged(&state, from, &end.affected));
+        // One scan finds both, unless the long frame of another call would have it keep many rows that are not replaced.
+        if !frames.running.is_empty() && frames.back.as_ref().is_some_and(|back| back.offsets.is_empty()) {
+            stored = self.compute("stored rows near the change", earlier).1;
+            earlier = stored.clone();
+        }
 
         let (mut calls, mut doubts) = (calls.clone(), Vec::new());
         let ties = self.ties(&mut calls);
@@ -118,7 +120,7 @@ impl Builder<'_> {
             let order = call.order.iter().filter_map(|key| Some(SortKey { value: held(&key.value)?.scalar(), ..*key }));
             let (from_stored, value) =
                 resume_running_call(&call.call, &held(&result.scalar())?, order.collect(), &carry, column);
-            if ["sum", "count", "count_star"].contains(&call.call.function.as_str()) {
+            if ["sum", "count", "count_star", "min", "max"].contains(&call.call.function.as_str()) {
                 call.call = call.call.clone().filtered(Some(is_affected.scalar()));
             }
             doubts.extend((call.call.function == "sum" && result.ty.is_float()).then(|| cancels(&carry, column)));
@@ -138,7 +140,7 @@ impl Builder<'_> {
         if !carried.is_empty() {
             let own: Vec<(Column, Scalar)> = state.keys.iter().map(|key| (self.ids.like(key), key.scalar())).collect();
             let on = same_keys(&input.keys, &own.iter().map(|(key, _)| key.clone()).collect::<Vec<Column>>());
-            let before = self.group(stored.clone().filter([!is_affected.scalar()]), own, carried);
+            let before = self.group(earlier.filter([!is_affected.scalar()]), own, carried);
             evaluated = evaluated.join(JoinKind::Left, before, on).extend(results);
         }
         let is_doubtful = self.ids.holding("doubtful", Scalar::either(doubts).is_true());
@@ -265,16 +267,20 @@ impl Builder<'_> {
     }
 }
 
-/// A bound moved out by the offsets of a `RANGE` frame. It opens where that overflows.
+/// A bound moved out by the furthest offset of the `RANGE` frames. It opens where one overflows.
 fn shifted(bound: &Column, reach: &Reach, is_high: bool) -> Scalar {
-    if reach.offsets.is_empty() {
-        return bound.scalar();
-    }
+    let (sign, furthest) = if is_high { ("+", "greatest") } else { ("-", "least") };
     // The sum's type is DuckDB's to choose, and the cast brings it back.
-    let add = |value: Scalar, offset: &Scalar| {
-        Scalar::call(if is_high { "+" } else { "-" }, [value, offset.clone()], Type::Null)
+    let add = |value: Scalar, offset: &Scalar| Scalar::call(sign, [value, offset.clone()], Type::Null);
+    let by = |(offset, times): &(Scalar, usize)| {
+        Scalar::Try(Box::new(std::iter::repeat_n(offset, *times).fold(bound.scalar(), add).cast(bound.ty.clone())))
     };
-    Scalar::Try(Box::new(reach.offsets.iter().fold(bound.scalar(), add).cast(bound.ty.clone())))
+    match reach.offsets.as_slice() {
+        [] => bound.scalar(),
+        [offset] => by(offset),
+        offsets => Scalar::call(furthest, offsets.iter().map(by), bound.ty.clone())
+            .only_if(Scalar::all(offsets.iter().map(|offset| !by(offset).is_null()))),
+    }
 }
 
 /// How a running call finds its `carry` among the `stored` results before a range, and the result that follows from

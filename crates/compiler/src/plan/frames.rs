@@ -2,10 +2,11 @@
 
 use crate::ir::{Bound, Column, Relation, Scalar, SortKey, Type, WindowCall};
 
-/// A distance along a window's order: all these offsets, and then these rows.
+/// A distance along a window's order: the furthest of these offsets, and then these rows.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Reach {
-    pub offsets: Vec<Scalar>,
+    /// Each with how often it is added.
+    pub offsets: Vec<(Scalar, usize)>,
     pub rows: u64,
     /// Whether rows with one value count once.
     pub counts_groups: bool,
@@ -91,12 +92,11 @@ impl Frames {
                 if offset.columns().is_empty() && !offset.any(&is_signed) && !self.order.value.ty().is_float() =>
             {
                 // Months and days differ in length, so adding one does not undo taking it away. Adding two does.
-                let times = if offset.ty().is_named("INTERVAL") && !has_fixed_length(offset, &self.order.value.ty()) {
-                    2
-                } else {
-                    1
-                };
-                side.iter_mut().for_each(|reach| reach.offsets.extend(std::iter::repeat_n(offset.clone(), times)));
+                let varies = offset.ty().is_named("INTERVAL") && !has_fixed_length(offset, &self.order.value.ty());
+                let offset = (offset.clone(), if varies { 2 } else { 1 });
+                if let Some(reach) = side.as_mut().filter(|reach| !reach.offsets.contains(&offset)) {
+                    reach.offsets.push(offset);
+                }
             }
             ("ROWS" | "GROUPS", Some(rows @ 0..)) => widen(side, Some(rows.unsigned_abs()), units == "GROUPS"),
             // An offset that may be negative reaches either way.
