@@ -87,10 +87,9 @@ impl Frames {
             Bound::Following(offset) => (&mut self.ahead, offset),
         };
         let is_signed = |part: &Scalar| matches!(part, Scalar::Literal(Some(text), _) | Scalar::Call { function: text, .. } if text.contains('-'));
+        let is_rounded = self.order.value.ty().is_float() || offset.ty().is_float();
         match (units, offset.as_integer()) {
-            ("RANGE", _)
-                if offset.columns().is_empty() && !offset.any(&is_signed) && !self.order.value.ty().is_float() =>
-            {
+            ("RANGE", _) if offset.columns().is_empty() && !offset.any(&is_signed) && !is_rounded => {
                 // Months and days differ in length, so adding one does not undo taking it away. Adding two does.
                 let varies = offset.ty().is_named("INTERVAL") && !has_fixed_length(offset, &self.order.value.ty());
                 let offset = (offset.clone(), if varies { 2 } else { 1 });

@@ -188,31 +188,30 @@ impl Reader<'_> {
         let exclude = Some(json.text("exclude_clause"))
             .filter(|clause| *clause != "NO_OTHER")
             .map(|clause| clause.replace('_', " "));
-        let frame = match ends == ["UNBOUNDED_PRECEDING", "CURRENT_ROW_RANGE"] && exclude.is_none() {
-            true => None,
-            false => {
-                Some((units.to_owned(), self.frame_bound(json, "start", row)?, self.frame_bound(json, "end", row)?))
-            }
-        };
+        let (start, end) = (self.frame_bound(json, "start", row)?, self.frame_bound(json, "end", row)?);
         let mut order = self.sort_keys(json.items("orders"), row)?;
-        if let (Some((_, start, end)), [key], "RANGE") = (&frame, order.as_mut_slice(), units) {
-            key.value = without_cast_for_offset(key.value.clone(), [start, end]);
+        if let ([key], "RANGE") = (order.as_mut_slice(), units) {
+            key.value = without_cast_for_offset(key.value.clone(), [&start, &end]);
         }
+        let is_default = ends == ["UNBOUNDED_PRECEDING", "CURRENT_ROW_RANGE"] && exclude.is_none();
+        let frame = (!is_default).then(|| (units.to_owned(), start.bound, end.bound));
         Ok((
             self.result_column(json, &call)?,
             WindowCall { call, ignore_nulls: json.flag("ignore_nulls"), order, frame, exclude },
         ))
     }
 
-    fn frame_bound(&mut self, json: &Value, side: &str, row: &[Scalar]) -> Binding<Bound> {
+    fn frame_bound(&mut self, json: &Value, side: &str, row: &[Scalar]) -> Binding<FrameEnd> {
         let kind = json.text(side);
         let Some(mut offset) = self.optional(&json[format!("{side}_expr")], row)? else {
-            return Ok(match kind {
+            let bound = match kind {
                 "UNBOUNDED_PRECEDING" => Bound::UnboundedPreceding,
                 "UNBOUNDED_FOLLOWING" => Bound::UnboundedFollowing,
                 _ => Bound::CurrentRow,
-            });
+            };
+            return Ok(FrameEnd { bound, key: None });
         };
+        let mut key = None;
         if kind.ends_with("RANGE") {
             // The offset arrives already added to the sort key.
             while let Scalar::Cast { value, .. } = offset {
@@ -222,34 +221,44 @@ impl Reader<'_> {
                 Scalar::Call { function, mut arguments, .. }
                     if ["+", "-"].contains(&&*function) && arguments.len() == 2 =>
                 {
-                    arguments.remove(1)
+                    key = Some(arguments.remove(0));
+                    arguments.remove(0)
                 }
                 _ => return unsupported("a RANGE frame whose offset DuckDB does not hand over"),
             };
         }
-        Ok(if kind.contains("PRECEDING") { Bound::Preceding(offset) } else { Bound::Following(offset) })
+        let bound = if kind.contains("PRECEDING") { Bound::Preceding(offset) } else { Bound::Following(offset) };
+        Ok(FrameEnd { bound, key })
     }
 }
 
-/// DuckDB widens a key to the type that it has with a frame's offset, and will do so again. Without that cast, calls
-/// with and without an offset are seen to share their order.
-fn without_cast_for_offset(key: Scalar, bounds: [&Bound; 2]) -> Scalar {
-    let is_for_offset = |from: &Type, to: &Type| {
-        let offsets = bounds.iter().filter_map(|bound| match bound {
-            Bound::Preceding(offset) | Bound::Following(offset) => Some(offset.ty()),
-            _ => None,
-        });
-        let widens = |offset: &Type| match from.is_integer() {
-            _ if matches!((from, to), (Type::Decimal(..), Type::Decimal(..))) => offset == to && from.widens_to(to),
-            // DuckDB would fit a plain number to a narrower key.
-            true => offset == to && to.is_integer() && from.widens_to(to) && Type::BigInt.widens_to(to),
-            false => from.is_named("DATE") && to.is_named("TIMESTAMP") && offset.is_named("INTERVAL"),
-        };
-        offsets.map(|offset| widens(&offset)).reduce(|all, next| all && next).unwrap_or(false)
+struct FrameEnd {
+    bound: Bound,
+    /// The sort key that a `RANGE` offset is added to.
+    key: Option<Scalar>,
+}
+
+/// DuckDB widens a key to the type that it has with a frame's offsets, and will do so again. Without that cast, each
+/// offset is added in the type that the query meant, and calls with and without one are seen to share their order.
+fn without_cast_for_offset(key: Scalar, ends: [&FrameEnd; 2]) -> Scalar {
+    let Scalar::Cast { value, ty: to, or_null: false } = &key else { return key };
+    let from = value.ty();
+    let widens = |offset: &Type| match from.is_integer() {
+        _ if matches!((&from, to), (Type::Decimal(..), Type::Decimal(..))) => offset == to && from.widens_to(to),
+        // DuckDB would fit a plain number to a narrower key.
+        true => offset == to && to.is_integer() && from.widens_to(to) && Type::BigInt.widens_to(to),
+        false => from.is_named("DATE") && to.is_named("TIMESTAMP") && offset.is_named("INTERVAL"),
     };
-    match key {
-        Scalar::Cast { value, ty, or_null: false } if is_for_offset(&value.ty(), &ty) => *value,
-        key => key,
+    let offsets = ends.iter().filter_map(|end| match &end.bound {
+        Bound::Preceding(offset) | Bound::Following(offset) => Some(offset.ty()),
+        _ => None,
+    });
+    let is_for_all_offsets = offsets.map(|offset| widens(&offset)).reduce(|all, next| all && next).unwrap_or(false);
+    // A cast that the query wrote would be in each sum.
+    let lacks_cast = |added_to: &Scalar| !added_to.any(&|part| *part == key) && added_to.any(&|part| part == &**value);
+    match is_for_all_offsets || ends.iter().filter_map(|end| end.key.as_ref()).any(lacks_cast) {
+        true => (**value).clone(),
+        false => key,
     }
 }
 
