@@ -239,6 +239,43 @@ fn calls_with_and_without_an_offset_share_their_rule_for_every_type_of_key() {
 }
 
 #[test]
+fn each_offset_of_a_frame_is_added_in_its_own_type() {
+    for (key, frame) in [
+        ("(i / 10)::DECIMAL(3, 1)", "0.1 PRECEDING AND 0.3e0 FOLLOWING"),
+        ("(i / 10)::DECIMAL(3, 1)", "0.3e0 PRECEDING AND 0.1 FOLLOWING"),
+        ("i::INT", "2 PRECEDING AND 1.5 FOLLOWING"),
+        ("DATE '2024-01-01' + i::INT", "2 PRECEDING AND INTERVAL 1 DAY FOLLOWING"),
+    ] {
+        let query = format!("SELECT i, sum(x) OVER (ORDER BY key RANGE BETWEEN {frame}) FROM t");
+        let mut session = session(&format!(
+            "{INCREMENTAL} CREATE TABLE t AS SELECT i, i AS x, {key} AS key FROM range(60) AS r(i);
+             CREATE MATERIALIZED VIEW v AS {query}"
+        ));
+        assert_equals_query(&mut session, "v", &query, frame);
+        recomputed(&mut session, &query, "UPDATE t SET x = 100 WHERE i = 30");
+    }
+}
+
+#[test]
+fn a_month_and_thirty_days_on_one_value_give_what_the_query_gives() {
+    let frame = "sum(x) OVER (ORDER BY day RANGE INTERVAL # PRECEDING)";
+    for column in [frame, "day - INTERVAL #"] {
+        for (days, is_recomputed) in [("30 DAY", "version() = 'v2.0.0'"), ("31 DAY", "false")] {
+            let query =
+                format!("SELECT x, {} AS a, {} AS b FROM t", column.replace('#', "1 MONTH"), column.replace('#', days));
+            let mut session = session(&format!(
+                "{INCREMENTAL} CREATE TABLE t AS FROM (VALUES (1, DATE '2024-01-29'), (2, DATE '2024-02-29')) AS r(x, day);
+                 CREATE MATERIALIZED VIEW v AS {query}; UPDATE t SET x = 4 WHERE x = 2; REFRESH MATERIALIZED VIEW v"
+            ));
+            assert_equals_query(&mut session, "v", &query, days);
+            let is_full =
+                value(&mut session, "SELECT count(*) = 1 FROM openivm_refresh_history WHERE reason LIKE '%30 days%'");
+            assert_eq!(is_full, value(&mut session, &format!("SELECT {is_recomputed}")), "{query}");
+        }
+    }
+}
+
+#[test]
 fn session_numbers_go_on_from_the_last_session() {
     let query = "SELECT p, session, count(*) FROM (SELECT p, sum(is_new) OVER (PARTITION BY p ORDER BY n) AS session
         FROM (SELECT p, n, (x < lag(x) OVER (PARTITION BY p ORDER BY n))::INT AS is_new FROM t)) GROUP BY ALL";

@@ -8,6 +8,7 @@ mod clock;
 mod expression;
 mod grouping_sets;
 mod inputs;
+mod intervals;
 mod join;
 mod json;
 mod literal;
@@ -128,6 +129,7 @@ impl<'a> Binder<'a> {
         if recursions.any(|recursion| recursion.operators().iter().any(reads_clock)) {
             return unsupported("the clock inside a recursion");
         }
+        intervals::check(self, &node.relation)?;
         Ok(Bound {
             relation: node.relation,
             outputs: node.columns,
