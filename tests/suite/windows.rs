@@ -246,7 +246,7 @@ fn each_offset_of_a_frame_is_added_in_its_own_type() {
         ("i::INT", "2 PRECEDING AND 1.5 FOLLOWING"),
         ("DATE '2024-01-01' + i::INT", "2 PRECEDING AND INTERVAL 1 DAY FOLLOWING"),
     ] {
-        let query = format!("SELECT i, sum(x) OVER (ORDER BY key RANGE BETWEEN {frame}) FROM t");
+        let query = format!("SELECT i, sum(x) OVER (PARTITION BY i < 50 ORDER BY key RANGE BETWEEN {frame}) FROM t");
         let mut session = session(&format!(
             "{INCREMENTAL} CREATE TABLE t AS SELECT i, i AS x, {key} AS key FROM range(60) AS r(i);
              CREATE MATERIALIZED VIEW v AS {query}"
