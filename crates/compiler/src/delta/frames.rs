@@ -10,7 +10,7 @@
 use super::accumulate::MOST_ERROR;
 use super::recompute::{KeyTable, Keys};
 use super::{Builder, Change, core_input, probe, same_keys};
-use crate::ir::{AggregateCall, Bound, Column, Comparison, JoinKind, Relation, Scalar, SortKey, Type, WindowCall};
+use crate::ir::{AggregateCall, Column, Comparison, JoinKind, Relation, Scalar, SortKey, Type, WindowCall};
 use crate::plan::{Frames, Reach, Stage, place_in};
 
 /// One end of the three ranges.
@@ -131,7 +131,7 @@ impl Builder<'_> {
         let ranged =
             calls.iter_mut().filter_map(|(_, call)| call.frame.as_mut()).filter(|(units, ..)| units == "RANGE");
         for bound in ranged.flat_map(|(_, start, end)| [start, end]).filter(|_| !self.careful) {
-            if let Bound::Preceding(offset) | Bound::Following(offset) = bound {
+            if let Some(offset) = bound.offset_mut() {
                 let none = Scalar::call("-", [offset.clone(), offset.clone()], offset.ty()).cast(offset.ty());
                 *offset = is_affected.scalar().choose(offset.clone(), none);
             }

@@ -268,6 +268,22 @@ impl AggregateCall {
     }
 }
 
+impl Bound {
+    pub fn offset(&self) -> Option<&Scalar> {
+        match self {
+            Self::Preceding(offset) | Self::Following(offset) => Some(offset),
+            _ => None,
+        }
+    }
+
+    pub fn offset_mut(&mut self) -> Option<&mut Scalar> {
+        match self {
+            Self::Preceding(offset) | Self::Following(offset) => Some(offset),
+            _ => None,
+        }
+    }
+}
+
 impl WindowCall {
     pub fn row_number(order: Vec<SortKey>) -> Self {
         Self { call: AggregateCall::new("row_number", []), ignore_nulls: false, order, frame: None, exclude: None }
@@ -292,18 +308,12 @@ impl WindowCall {
     }
 
     pub fn scalars(&self) -> impl Iterator<Item = &Scalar> {
-        let offsets = self.frame.iter().flat_map(|(_, start, end)| [start, end]).filter_map(|bound| match bound {
-            Bound::Preceding(offset) | Bound::Following(offset) => Some(offset),
-            _ => None,
-        });
+        let offsets = self.frame.iter().flat_map(|(_, start, end)| [start, end]).filter_map(Bound::offset);
         self.call.scalars().chain(self.order.iter().map(|key| &key.value)).chain(offsets)
     }
 
     pub fn scalars_mut(&mut self) -> impl Iterator<Item = &mut Scalar> {
-        let offsets = self.frame.iter_mut().flat_map(|(_, start, end)| [start, end]).filter_map(|bound| match bound {
-            Bound::Preceding(offset) | Bound::Following(offset) => Some(offset),
-            _ => None,
-        });
+        let offsets = self.frame.iter_mut().flat_map(|(_, start, end)| [start, end]).filter_map(Bound::offset_mut);
         self.call.scalars_mut().chain(self.order.iter_mut().map(|key| &mut key.value)).chain(offsets)
     }
 }

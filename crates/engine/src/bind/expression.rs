@@ -249,11 +249,9 @@ fn without_cast_for_offset(key: Scalar, ends: [&FrameEnd; 2]) -> Scalar {
         true => offset == to && to.is_integer() && from.widens_to(to) && Type::BigInt.widens_to(to),
         false => from.is_named("DATE") && to.is_named("TIMESTAMP") && offset.is_named("INTERVAL"),
     };
-    let offsets = ends.iter().filter_map(|end| match &end.bound {
-        Bound::Preceding(offset) | Bound::Following(offset) => Some(offset.ty()),
-        _ => None,
-    });
-    let is_for_all_offsets = offsets.map(|offset| widens(&offset)).reduce(|all, next| all && next).unwrap_or(false);
+    let offsets = ends.iter().filter_map(|end| end.bound.offset());
+    let is_for_all_offsets =
+        offsets.map(|offset| widens(&offset.ty())).reduce(|all, next| all && next).unwrap_or(false);
     // A cast that the query wrote would be in each sum.
     let lacks_cast = |added_to: &Scalar| !added_to.any(&|part| *part == key) && added_to.any(&|part| part == &**value);
     match is_for_all_offsets || ends.iter().filter_map(|end| end.key.as_ref()).any(lacks_cast) {
