@@ -51,6 +51,9 @@ impl<'a> Intervals<'a> {
 }
 
 pub(super) fn check(binder: &Binder, relation: &Relation) -> Binding<()> {
+    if db::library_version() != "v2.0.0" {
+        return Ok(());
+    }
     let mut intervals = Intervals::default();
     for operator in relation.operators() {
         operator.scalars().into_iter().for_each(|value| intervals.add_arguments(value));
@@ -73,8 +76,8 @@ fn are_confused(binder: &Binder, values: &[&Scalar]) -> Binding<bool> {
     let spans = Relation::Values { rows, columns: vec![column.clone()] };
     let spans = sql::query(&spans, &[("span".to_owned(), column)], &[], &|_| String::new());
     let question = format!(
-        "SELECT 'confused' FROM ({spans}) HAVING system.main.version() = 'v2.0.0'
-         AND system.main.count(DISTINCT span) < system.main.count(DISTINCT CAST(span AS VARCHAR))"
+        "SELECT 'confused' FROM ({spans})
+         HAVING system.main.count(DISTINCT span) < system.main.count(DISTINCT CAST(span AS VARCHAR))"
     );
     let answers = binder.without_macros(|| binder.scratch.texts::<1>(&question));
     Ok(!answers.map_err(|error| Unsupported(error.to_string()))?.is_empty())
