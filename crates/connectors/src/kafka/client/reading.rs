@@ -134,7 +134,7 @@ impl<'a> Reading<'a> {
     }
 
     /// Where partitions were written at different times or rates, their shares let the merge pass on few records. This
-    /// reads on in whichever partition holds the merge up, until that has a quarter of a batch.
+    /// reads on in whichever partition holds the merge up, until that has three quarters of a batch.
     fn fetch_earliest(&mut self, records: &mut Records, share: Amount, interrupted: Interrupted) -> DbResult<()> {
         let by_time = |own: &Self| {
             let open = own.partitions.iter().filter(|own| own.is_open);
@@ -145,8 +145,8 @@ impl<'a> Reading<'a> {
         let Some(earliest) = by_time(self).first().copied() else { return Ok(()) };
         let passing = records.iter().filter(|record| (record.time, record.partition as usize) <= earliest).count();
         let enough = Amount {
-            records: records.count() + (self.batch.records / 4).saturating_sub(passing),
-            bytes: records.size() + self.batch.bytes / 4,
+            records: records.count() + (self.batch.records * 3 / 4).saturating_sub(passing),
+            bytes: records.size() + self.batch.bytes * 3 / 4,
         };
         while let (&[(_, number), ref others @ ..], false) = (&by_time(self)[..], Amount::of(records).reaches(enough)) {
             let until = others.first().map_or(i64::MAX, |(time, _)| *time);
@@ -296,7 +296,7 @@ mod tests {
             let mut reading = Reading::new(&reader, "t", &wanted, Order::ByTime);
             reading.batch.records = 60;
             for records in std::iter::from_fn(|| reading.next_batch(&|| Ok(())).unwrap()).take(4) {
-                assert!((15..=105).contains(&records.count()) || times.len() + records.count() == 600);
+                assert!((45..=135).contains(&records.count()) || times.len() + records.count() == 600);
                 // As an intake does, which must not cost it the records that were fetched ahead.
                 reader.describe("t", &|| Ok(())).unwrap().unwrap();
                 times.extend(records.iter().map(|record| record.time));
