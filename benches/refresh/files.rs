@@ -6,7 +6,7 @@ use anyhow::Result;
 use openivm::Session;
 
 use crate::large::events;
-use crate::measure::{check, medians, print_heading, print_speed_up, recompute, refresh, time};
+use crate::measure::{check, medians, print_heading, print_speed_up, refresh, time, time_recompute};
 
 const FILES: usize = 200;
 const ROWS_PER_FILE: usize = 250_000;
@@ -30,7 +30,7 @@ pub fn run(folder: &Path) -> Result<()> {
         ))?;
         let [refreshed, recomputed] = medians(ROUNDS, |round| {
             session.execute(&write(FILES + number * ROUNDS + round))?;
-            Ok([time(&mut session, &refresh(name))?, time(&mut session, &recompute(&query))?])
+            Ok([time(&mut session, &refresh(name))?, time_recompute(&mut session, &query)?])
         })?;
         check(&mut session, name)?;
         print_speed_up(name, refreshed, recomputed);
@@ -59,7 +59,7 @@ pub fn text_files(folder: &Path) -> Result<()> {
         session.execute(&format!("CREATE MATERIALIZED VIEW {name} AS {query}"))?;
         let [refreshed, recomputed] = medians(3, |round| {
             session.execute(&write(FILES + round))?;
-            Ok([time(&mut session, &refresh(name))?, time(&mut session, &recompute(&query))?])
+            Ok([time(&mut session, &refresh(name))?, time_recompute(&mut session, &query)?])
         })?;
         check(&mut session, name)?;
         print_speed_up(name, refreshed, recomputed);

@@ -7,7 +7,9 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use openivm::Session;
 
-use crate::measure::{check, median, medians, print_heading, print_row, recompute, refresh, time, times};
+use crate::measure::{
+    check, median, medians, print_heading, print_row, recompute, refresh, time, time_recompute, times,
+};
 
 pub fn events(from: usize, to: usize) -> String {
     format!(
@@ -113,7 +115,7 @@ pub fn wide_views(folder: &Path) -> Result<()> {
             let first = (number * 7 + round) * 50;
             let arrivals = events(ROWS + first, ROWS + first + 50);
             session.execute(&format!("INSERT INTO events {arrivals}; DELETE FROM events WHERE id < {}", first + 50))?;
-            Ok([time(&mut session, &refresh(name))?, time(&mut session, &recompute(query))?])
+            Ok([time(&mut session, &refresh(name))?, time_recompute(&mut session, query)?])
         })?;
         check(&mut session, name)?;
         print_row(&[name.to_owned(), format!("{refreshed:.0}"), format!("{rebuilt:.0}"), times(rebuilt / refreshed)]);

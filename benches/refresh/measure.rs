@@ -35,6 +35,11 @@ pub fn recompute(query: &str) -> String {
     format!("CREATE OR REPLACE TABLE again AS {query}")
 }
 
+/// The faster of two, since one may pay for a checkpoint of what the views wrote before it.
+pub fn time_recompute(session: &mut Session, query: &str) -> Result<f64> {
+    Ok(time(session, &recompute(query))?.min(time(session, &recompute(query))?))
+}
+
 /// Fails unless the view holds the rows of the last recompute.
 pub fn check(session: &mut Session, view: &str) -> Result<()> {
     let differing =

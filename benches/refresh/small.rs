@@ -5,7 +5,9 @@ use std::path::Path;
 use anyhow::Result;
 use openivm::{Session, Value};
 
-use crate::measure::{check, median, medians, print_heading, print_row, recompute, refresh, time, times};
+use crate::measure::{
+    check, median, medians, print_heading, print_row, recompute, refresh, time, time_recompute, times,
+};
 
 const SHOP: &str = "CREATE TABLE stores AS SELECT range AS store, 'region ' || range % 10 AS region FROM range(100);
     CREATE TABLE products AS SELECT range AS product, 'aisle ' || range % 50 AS aisle FROM range(10000);
@@ -115,7 +117,7 @@ pub fn shapes() -> Result<()> {
             Ok([time(&mut session, &refresh("v"))?])
         };
         let ([first], [later]) = (round(0)?, medians(3, round)?);
-        let plain = time(&mut session, &recompute(&query))?;
+        let plain = time_recompute(&mut session, &query)?;
         check(&mut session, "v")?;
         print_row(&[name.to_owned(), format!("{plain:.0}"), format!("{first:.0}"), format!("{later:.0}")]);
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use openivm::{Method, Session};
 
-use crate::measure::{check, geomean, median, print_heading, print_row, recompute, time, times};
+use crate::measure::{check, geomean, median, print_heading, print_row, time, time_recompute, times};
 use crate::{chart, data};
 
 const VIEWS: [(&str, &str); 8] = [
@@ -58,7 +58,7 @@ struct Cell {
 fn create(session: &mut Session, file: &Path) -> Result<Vec<f64>> {
     let (bare, mut ratios) = (file.metadata()?.len(), Vec::new());
     for (name, query) in VIEWS {
-        let alone = time(session, &recompute(query))?.min(time(session, &recompute(query))?);
+        let alone = time_recompute(session, query)?;
         ratios.push(time(session, &format!("CREATE MATERIALIZED VIEW {name}_auto AS {query}"))? / alone);
     }
     session.execute("DROP TABLE again; CHECKPOINT")?;
@@ -83,7 +83,7 @@ fn measure(session: &mut Session, orders: u64) -> Result<Vec<Cell>> {
                 times.push(started.elapsed().as_secs_f64() * 1000.0);
                 cell.recomputed += usize::from(*mode == "auto" && method == Method::Full);
             }
-            cell.times[3].push(time(session, &recompute(query))?);
+            cell.times[3].push(time_recompute(session, query)?);
             if round + 1 == ROUNDS {
                 MODES[..2].iter().try_for_each(|mode| check(session, &format!("{name}_{mode}")))?;
             }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use openivm::Session;
 
 use crate::large::events;
-use crate::measure::{check, medians, print_heading, print_speed_up, recompute, refresh, time};
+use crate::measure::{check, medians, print_heading, print_speed_up, refresh, time, time_recompute};
 
 /// There are 1,000 a minute, so these span 35 days.
 const ROWS: usize = 50_000_000;
@@ -33,7 +33,7 @@ pub fn run(folder: &Path) -> Result<()> {
                 "INSERT INTO events {}; SET openivm_clock = {now}::VARCHAR",
                 rows(first, first + arrivals)
             ))?;
-            Ok([time(&mut session, &refresh("month"))?, time(&mut session, &recompute(&QUERY.replace("now()", &now)))?])
+            Ok([time(&mut session, &refresh("month"))?, time_recompute(&mut session, &QUERY.replace("now()", &now))?])
         })?;
         check(&mut session, "month")?;
         print_speed_up(name, refreshed, recomputed);
