@@ -103,6 +103,8 @@ def test_a_warning_points_at_the_caller(con):
 
 
 def test_ctrl_c_ends_a_query_while_other_threads_run(con):
+    # A background job starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The timer's thread can only send the signal if the query has let go of the GIL.
     threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
